@@ -1,0 +1,1 @@
+"""The detectors, their training and their evaluation."""

@@ -1,0 +1,1 @@
+"""CCFNet: cascaded cross-layer fusion with a global smooth map."""

@@ -1,0 +1,1 @@
+"""Log-average miss rate."""

@@ -1,0 +1,27 @@
+"""Pedestrian detection. Names load on first use, so that importing one part does not import the rest."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime reads this when it is imported, and otherwise sends usage reports.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+if TYPE_CHECKING:
+    from passerby.errors import PasserbyError
+    from passerby.runtime.detector import Detector
+    from passerby.vision.detections import Detections
+
+__all__ = ["Detections", "Detector", "PasserbyError"]
+
+_HOMES = {
+    "Detections": "passerby.vision.detections",
+    "Detector": "passerby.runtime.detector",
+    "PasserbyError": "passerby.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'passerby' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

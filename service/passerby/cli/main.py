@@ -1,0 +1,36 @@
+"""The `passerby` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from passerby.errors import PasserbyError
+
+COMMANDS = {
+    "serve": "Serve the detectors",
+    "detect": "Find people in pictures, with no server",
+    "train": "Train a detector, or fine-tune one, on labelled pictures",
+    "export": "Turn a checkpoint into a bundle that can be served",
+    "evaluate": "Measure the log-average miss rate",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="passerby", description="Pedestrian detection.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    try:
+        for name, summary in COMMANDS.items():
+            subparser = subparsers.add_parser(name, help=summary, description=summary)
+            if words[:1] == [name]:  # Only the chosen command pays for its imports.
+                command = import_module(f"passerby.cli.{name}")
+                command.add_arguments(subparser)
+                subparser.set_defaults(run=command.run)
+        args = parser.parse_args(words)
+        return args.run(args) or 0
+    except (PasserbyError, OSError) as error:
+        print(f"passerby: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

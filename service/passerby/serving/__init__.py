@@ -1,0 +1,1 @@
+"""The core under every transport: admission, batching, settings and metrics."""

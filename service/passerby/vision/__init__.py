@@ -1,0 +1,1 @@
+"""Pictures and boxes: decoding, the plan of views, merging and drawing."""
