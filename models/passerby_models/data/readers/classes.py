@@ -1,0 +1,53 @@
+"""Which of a data set's named classes are people."""
+
+import re
+from collections.abc import Collection, Mapping
+from enum import Enum, auto
+from typing import TypeVar
+
+from passerby.errors import DataError
+from passerby_models.data.readers.parsing import some_of
+
+Key = TypeVar("Key")
+
+
+class Role(Enum):
+    PERSON = auto()
+    IGNORE = auto()
+    BACKGROUND = auto()
+
+
+_PERSON = {"person", "persons", "pedestrian", "pedestrians", "human", "humans", "man", "woman", "child"}
+_IGNORE = {
+    *("people", "crowd", "people group", "person group", "person?", "other person"),
+    *("rider", "cyclist", "sitting person", "person sitting"),
+    *("ignore", "ignore region", "ignored regions", "dontcare"),
+}
+
+
+def roles(names: Mapping[Key, str], used: Collection[Key], where: object) -> dict[Key, Role]:
+    """Each class's role. `used` holds the classes that have boxes.
+
+    "people" means groups in a set that also labels single persons, and single persons in any other.
+    """
+    plain = {key: re.sub(r"[\s_-]+", " ", name).strip().lower() for key, name in names.items()}
+    person = _PERSON if any(plain.get(key) in _PERSON for key in used) else _PERSON | {"people"}
+    found = {
+        key: Role.PERSON if name in person else Role.IGNORE if name in _IGNORE else Role.BACKGROUND
+        for key, name in plain.items()
+    }
+    if found and Role.PERSON not in found.values():
+        raise DataError(
+            f"{where}: cannot tell which class is people among {some_of(map(repr, names.values()), 20)}. "
+            "Rename that class to 'person'"
+        )
+    return found
+
+
+def unnamed_roles(used: Collection[Key], where: object, fix: str) -> dict[Key, Role]:
+    """Where classes have no names, a lone class is people."""
+    if len(used) > 1:
+        raise DataError(
+            f"{where}: cannot tell which of the unnamed classes {some_of(sorted(used, key=str))} is people. {fix}"
+        )
+    return dict.fromkeys(used, Role.PERSON)

@@ -1,0 +1,97 @@
+"""Miss rate against false positives per image (FPPI), and its log-average."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from passerby.errors import DataError
+from passerby_models.data.labels import LabelledPicture
+from passerby_models.evaluation.matching import Matcher
+from passerby_models.evaluation.protocols import PROTOCOLS, Protocol, heights
+
+HEIGHT_MARGIN = 1.25
+"""A detection this far outside a subset's heights can still find one of its people."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One subset's result. The arrays start before the best detection and gain a point with each."""
+
+    miss_rate: float
+    """The log-average from 0.01 to 1 FPPI, in percent."""
+    people: int
+    true_positives: int
+    false_positives: int
+    fppi: NDArray[np.float64]
+    missed: NDArray[np.float64]
+    """The share of people not yet found, from 1 down."""
+
+
+def evaluate(
+    pictures: Sequence[LabelledPicture], detections: Sequence[ArrayLike], protocol: str = "streets"
+) -> dict[str, Curve]:
+    """Score one (N, 5) array of x1, y1, x2, y2, score per picture.
+
+    A subset with nobody in it has no miss rate and is left out. If all are empty, that is a `DataError`.
+    """
+    if protocol not in PROTOCOLS:
+        raise DataError(f"unknown protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
+    if not pictures or len(pictures) != len(detections):
+        raise DataError(f"cannot score {len(detections)} sets of detections on {len(pictures)} pictures")
+    rules = PROTOCOLS[protocol]
+    ranked = [_ranked(*pair)[: rules.max_detections] for pair in zip(pictures, detections, strict=True)]
+    matcher = Matcher(pictures, ranked, rules.aspect)
+
+    xyxy = np.concatenate([picture.xyxy for picture in pictures])
+    ignore = np.concatenate([picture.ignore for picture in pictures])
+    visibility = np.concatenate([picture.visibility for picture in pictures])
+    found = np.concatenate(ranked)
+    height, order = heights(found), np.argsort(-found[:, 4], kind="stable")
+
+    curves = {}
+    for name, subset in rules.subsets.items():
+        counted = ~ignore & rules.counts(subset, xyxy, visibility)
+        if counted.any():
+            low, high = subset.height
+            true, false = matcher.match(
+                counted, (height >= low / HEIGHT_MARGIN) & (height < high * HEIGHT_MARGIN)
+            )
+            hits = true[order][(true | false)[order]]
+            curves[name] = _curve(hits, int(counted.sum()), len(pictures), rules)
+    if not curves:
+        raise DataError(
+            f"nobody in the labels counts under the {protocol} protocol: "
+            f"none of the {len(xyxy)} boxes is a person who is tall and visible enough"
+        )
+    return curves
+
+
+def table(curves: Mapping[str, Curve]) -> str:
+    width = max(map(len, ["subset", *curves]))
+    rows = [f"{'subset':<{width}}  miss rate %  people   found  false positives"]
+    rows += [
+        f"{name:<{width}}  {curve.miss_rate:11.2f}  {curve.people:6}  {curve.true_positives:6}"
+        f"  {curve.false_positives:15}"
+        for name, curve in curves.items()
+    ]
+    return "\n".join(rows)
+
+
+def _ranked(picture: LabelledPicture, detections: ArrayLike) -> NDArray[np.float64]:
+    found = np.asarray(detections, np.float64)
+    if found.size == 0:
+        return np.empty((0, 5))
+    if found.shape[1:] != (5,) or not np.isfinite(found).all():
+        raise DataError(f"picture {picture.id}: detections must be finite rows of x1, y1, x2, y2, score")
+    return found[np.argsort(-found[:, 4], kind="stable")]
+
+
+def _curve(hits: NDArray[np.bool_], people: int, pictures: int, rules: Protocol) -> Curve:
+    """`hits` says of each scored detection, best first, whether it is true."""
+    true, false = np.append(0, np.cumsum(hits)), np.append(0, np.cumsum(~hits))
+    fppi, missed = false / pictures, 1 - true / people
+    samples = missed[np.searchsorted(fppi, rules.references, side="right") - 1].clip(min=rules.floor)
+    average = float(samples.prod() ** (1 / len(samples)))
+    return Curve(100 * average, people, int(true[-1]), int(false[-1]), fppi, missed)
