@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.readers.parsing import number
@@ -26,6 +27,11 @@ def corners(xywh: Any) -> Corners:
     if width < 0 or height < 0:
         raise ValueError(f"the box has a negative size, {width:g} x {height:g}")
     return x, y, x + width, y + height
+
+
+def visible_share(visible_xywh: NDArray[np.float64], full_xywh: NDArray[np.float64]) -> float:
+    area = full_xywh[2] * full_xywh[3]
+    return float(visible_xywh[2] * visible_xywh[3] / area) if area else 0.0
 
 
 def labelled(

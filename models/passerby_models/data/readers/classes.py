@@ -47,7 +47,12 @@ def roles(names: Mapping[Key, str], used: Collection[Key], where: object) -> dic
 def unnamed_roles(used: Collection[Key], where: object, fix: str) -> dict[Key, Role]:
     """Where classes have no names, a lone class is people."""
     if len(used) > 1:
-        raise DataError(
-            f"{where}: cannot tell which of the unnamed classes {some_of(sorted(used, key=str))} is people. {fix}"
-        )
+        classes = some_of(sorted(used, key=str))
+        raise DataError(f"{where}: cannot tell which of the unnamed classes {classes} is people. {fix}")
     return dict.fromkeys(used, Role.PERSON)
+
+
+def role_of(key: Key, known: Mapping[Key, Role]) -> Role:
+    if key not in known:
+        raise ValueError(f"class {key!r} is not among the classes {some_of(map(repr, known))}")
+    return known[key]

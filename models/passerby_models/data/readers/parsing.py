@@ -1,4 +1,4 @@
-"""Text, JSON and numbers, with errors that say where the fault is."""
+"""Text, JSON, MATLAB files and numbers, with errors that say where the fault is."""
 
 import json
 import math
@@ -31,6 +31,36 @@ def read_text(path: Path) -> str:
 def read_json(path: Path) -> Any:
     with located(f"{path}: not valid JSON"):
         return json.loads(read_text(path))
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, stripped, after its place for `located`."""
+    for index, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            yield f"{path}, line {index}", line.strip()
+
+
+def read_mat(path: Path) -> dict[str, Any]:
+    """A MATLAB file's variables."""
+    from scipy.io import loadmat
+
+    try:
+        variables = loadmat(str(path), appendmat=False)
+    except Exception as error:  # SciPy has no one error type for a damaged file.
+        raise DataError(f"{path}: not a readable MATLAB file (version 7 or older): {error}") from error
+    return {name: value for name, value in variables.items() if not name.startswith("__")}
+
+
+def numbers(line: str) -> list[float]:
+    """A row's values, set apart by commas or by white space."""
+    cells = line.rstrip(", \t").split(",") if "," in line else line.split()
+    return [number(cell.strip()) for cell in cells]
+
+
+def whole(value: float, meaning: str) -> int:
+    if not value.is_integer():
+        raise ValueError(f"the {meaning} must be a whole number, not {value:g}")
+    return int(value)
 
 
 def number(value: Any) -> float:

@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import passerby
+from passerby.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def two_people_one_found(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = ({"image_id": 1, "category_id": 4, "bbox": [x, 10, 41, 100]} for x in (10, 200))
+    labels = {
+        "categories": [{"id": 3, "name": "car"}, {"id": 4, "name": "person"}],
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "annotations": [first, second],
+    }
+    (tmp_path / "labels.json").write_text(json.dumps(labels))
+    results = [first | {"score": 0.9}, second | {"score": 0.8, "category_id": 3}]
+    (tmp_path / "results.json").write_text(json.dumps(results))
+
+
+def evaluate(options):
+    return main(["evaluate", "--labels", "labels.json", *options.split()])
+
+
+def test_json_holds_only_the_subsets_with_people(capsys):
+    assert evaluate("--detections results.json --json") == 0
+    output = capsys.readouterr()
+    assert json.loads(output.out) == pytest.approx({"all": 50, "near": 50})
+    assert "far, medium" in output.err
+
+
+def test_table_and_plot(capsys):
+    assert evaluate("--detections results.json --protocol citypersons --plot curves.png") == 0
+    assert capsys.readouterr().out.splitlines()[1].split() == ["reasonable", "50.00", "2", "1", "0"]
+    with Image.open("curves.png") as image:
+        assert image.convert("L").getextrema() == (0, 255)
+
+
+def test_a_models_saved_detections_score_the_same(tmp_path, monkeypatch, capsys):
+    class Detector:
+        def __init__(self, model, backend):
+            assert (model, backend) == ("mine", "auto")
+
+        def detect(self, picture, min_confidence, min_height):
+            assert (picture, min_confidence, min_height) == (b"pixels", 0, 15)
+            return SimpleNamespace(xyxy=np.float32([[10, 10, 51, 110]]), confidence=np.float32([0.9]))
+
+    monkeypatch.setitem(vars(passerby), "Detector", Detector)
+    (tmp_path / "a.jpg").write_bytes(b"pixels")
+    assert evaluate("--model mine --min-height 15 --save-detections saved.json --json") == 0
+    assert evaluate("--detections saved.json --json") == 0
+    direct, saved = map(json.loads, capsys.readouterr().out.splitlines())
+    assert direct == saved == pytest.approx({"all": 50, "near": 50})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--model ccfnet", "a.jpg"),
+        ("--model ccfnet --save-detections absent/saved.json", "the folder absent does not exist"),
+        ("--detections absent.json", "absent.json"),
+        ("--detections labels.json", "COCO results are a list"),
+        ("--detections results.json --min-height 10", "--min-height applies only with --model"),
+        ("--detections results.json --plot curves.docx", "'docx' is not supported"),
+    ],
+)
+def test_mistakes_get_a_message(capsys, options, message):
+    assert evaluate(options) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_scoring_a_result_file_loads_no_heavy_library():
+    script = (
+        "import sys; from passerby.cli.main import main;"
+        "status = main('evaluate --labels labels.json --detections results.json'.split());"
+        "print(status, {'torch', 'onnxruntime', 'scipy', 'matplotlib'} & set(sys.modules))"
+    )
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert output.stdout.splitlines()[-1] == "0 set()"
