@@ -30,8 +30,11 @@ def test_saved_results_read_back(tmp_path):
     assert [found.tolist() for found in again] == [found.tolist() for found in detections]
 
 
-def test_a_numbered_file_name_matches_its_number(tmp_path):
-    found = read_results(results_file(tmp_path, {}), pictures("000002", "000001"))
+@pytest.mark.parametrize("id", [1, 1.0, "1", "000001"])
+def test_a_numbered_file_name_matches_its_number(tmp_path, id):
+    found = read_results(
+        results_file(tmp_path, {"image_id": id, "category_id": 1.0}), pictures("000002", "000001")
+    )
     assert [rows.tolist() for rows in found] == [[], [[1, 2, 4, 6, 0.5]]]
 
 

@@ -14,6 +14,7 @@ from passerby_models.data.readers.boxes import corners
 from passerby_models.data.readers.classes import Role
 from passerby_models.data.readers.files import locate
 from passerby_models.data.readers.parsing import (
+    id_text,
     located,
     number,
     numbers,
@@ -36,7 +37,7 @@ def read_results(
 
     In a COCO file, people are the id `category`, or else what the labels' own `categories` say.
     """
-    places = {str(picture.id): index for index, picture in enumerate(pictures)}
+    places = {id_text(picture.id): index for index, picture in enumerate(pictures)}
     if len(places) < len(pictures):
         raise DataError(
             "some pictures share an id, so results cannot be told apart; give them distinct names"
@@ -74,12 +75,12 @@ def _coco_rows(
     parsed = []
     for index, entry in enumerate(entries):
         with located(f"{path}, entry {index}"):
-            if str(entry["image_id"]) not in places:
+            if (id := id_text(entry["image_id"])) not in places:
                 raise ValueError(
                     f"image_id {entry['image_id']!r} is not in the labels, whose ids are {some_of(places, 3)}"
                 )
             row = (*corners(entry["bbox"]), number(entry["score"]))
-            parsed.append((str(entry.get("category_id")), places[str(entry["image_id"])], row))
+            parsed.append((id_text(entry.get("category_id")), places[id], row))
     wanted = _wanted(path, {id for id, _, _ in parsed}, categories, category)
     rows: Rows = [[] for _ in set(places.values())]
     for id, place, row in parsed:

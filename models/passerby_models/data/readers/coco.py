@@ -9,7 +9,7 @@ from passerby_models.data.readers import citypersons
 from passerby_models.data.readers.boxes import Box, corners, labelled
 from passerby_models.data.readers.classes import Role, role_of, roles, unnamed_roles
 from passerby_models.data.readers.files import locate, one_file
-from passerby_models.data.readers.parsing import located, number, read_json
+from passerby_models.data.readers.parsing import id_text, located, number, read_json
 
 
 def read(path: Path, images: Path | None) -> list[LabelledPicture]:
@@ -21,21 +21,21 @@ def read(path: Path, images: Path | None) -> list[LabelledPicture]:
     pictures: dict[str, tuple[int | str, Path, list[Box]]] = {}
     for index, image in enumerate(document["images"]):
         with located(f"{path}, images[{index}]"):
-            if str(image["id"]) in pictures:
+            if id_text(image["id"]) in pictures:
                 raise ValueError(f"two pictures have the id {image['id']!r}")
             if "im_name" in image and "file_name" not in image:
                 file = citypersons.picture_file(path, images, image["im_name"])
             else:
                 file = locate(folders, image["file_name"])
-            pictures[str(image["id"])] = image["id"], file, []
+            pictures[id_text(image["id"])] = image["id"], file, []
 
     for index, entry in enumerate(document["annotations"]):
         with located(f"{path}, annotations[{index}]"):
-            if str(entry["image_id"]) not in pictures:
+            if id_text(entry["image_id"]) not in pictures:
                 raise ValueError(f"no picture has the id {entry['image_id']!r}")
             role = role_of(_category(entry), known)
             if role is not Role.BACKGROUND:
-                pictures[str(entry["image_id"])][2].append(_box(entry, role))
+                pictures[id_text(entry["image_id"])][2].append(_box(entry, role))
     return [labelled(*picture) for picture in pictures.values()]
 
 
@@ -56,12 +56,14 @@ def _document(path: Path) -> dict[str, Any]:
 def _roles(document: dict[str, Any], path: Path) -> dict[str, Role]:
     used = {_category(entry) for entry in document["annotations"] if isinstance(entry, dict)}
     with located(f"{path}, categories"):
-        names = {str(category["id"]): str(category["name"]) for category in document.get("categories") or []}
+        names = {
+            id_text(category["id"]): str(category["name"]) for category in document.get("categories") or []
+        }
     return roles(names, used, path) if names else unnamed_roles(used, path, "Name them in 'categories'")
 
 
 def _category(entry: dict[str, Any]) -> str:
-    return str(entry.get("category_id", 1))
+    return id_text(entry.get("category_id", 1))
 
 
 def _box(entry: dict[str, Any], role: Role) -> Box:

@@ -54,7 +54,10 @@ def read_mat(path: Path) -> dict[str, Any]:
 def numbers(line: str) -> list[float]:
     """A row's values, set apart by commas or by white space."""
     cells = line.rstrip(", \t").split(",") if "," in line else line.split()
-    return [number(cell.strip()) for cell in cells]
+    try:
+        return [number(cell.strip()) for cell in cells]
+    except ValueError as error:
+        raise ValueError(f"{error}; a row is plain numbers with commas or spaces between them") from error
 
 
 def whole(value: float, meaning: str) -> int:
@@ -72,6 +75,11 @@ def number(value: Any) -> float:
     if not math.isfinite(result):
         raise ValueError(f"{value!r} is not a finite number")
     return result
+
+
+def id_text(value: object) -> str:
+    """An id in the form that it is compared in, so that 7, 7.0 and "7" are the same."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def some_of(items: Iterable[object], limit: int = 5) -> str:
