@@ -7,6 +7,9 @@ class PasserbyError(Exception):
     code = "internal"
     status = 500
 
+    def to_dict(self) -> dict[str, str]:
+        return {"code": self.code, "message": str(self)}
+
 
 class InvalidRequest(PasserbyError, ValueError):
     code = "invalid_request"
@@ -39,6 +42,21 @@ class LimitExceeded(InvalidRequest):
 class UnknownModel(InvalidRequest):
     code = "unknown_model"
     status = 404
+
+
+class Unauthorized(InvalidRequest):
+    code = "unauthorized"
+    status = 401
+
+
+class UploadTimeout(InvalidRequest):
+    code = "upload_timeout"
+    status = 408
+
+
+class CallerLeft(InvalidRequest):
+    code = "caller_left"
+    status = 499
 
 
 class Overloaded(PasserbyError):

@@ -42,6 +42,16 @@ class Matcher:
         self._matches = pairs[np.lexsort((-pairs[:, 1], -np.concatenate(ious), pairs[:, 0]))]
         self._covers = np.concatenate(covers)
 
+    def owners(self, counted: NDArray[np.bool_], kept: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """The `counted` box that each `kept` detection takes, or -1."""
+        owners, taken = np.full(len(kept), -1), np.zeros_like(counted)
+        for detection, box in self._matches[
+            kept[self._matches[:, 0]] & counted[self._matches[:, 1]]
+        ].tolist():
+            if owners[detection] < 0 and not taken[box]:
+                owners[detection], taken[box] = box, True
+        return owners
+
     def match(
         self, counted: NDArray[np.bool_], kept: NDArray[np.bool_]
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
@@ -49,12 +59,7 @@ class Matcher:
 
         An unmatched detection that lies mostly inside an ignored box is neither.
         """
-        true, taken = np.zeros_like(kept), np.zeros_like(counted)
-        for detection, box in self._matches[
-            kept[self._matches[:, 0]] & counted[self._matches[:, 1]]
-        ].tolist():
-            if not true[detection] and not taken[box]:
-                true[detection] = taken[box] = True
+        true = self.owners(counted, kept) >= 0
         false = kept & ~true
         false[self._covers[~counted[self._covers[:, 1]], 0]] = False
         return true, false

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from passerby.errors import DataError
+from passerby.files import files_under
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.readers.boxes import Box, corners, labelled, visible_share
-from passerby_models.data.readers.files import files_under, locate
+from passerby_models.data.readers.files import locate
 from passerby_models.data.readers.parsing import located, read_mat
 from passerby_models.data.readers.seq import frame_spans
 

@@ -1,24 +1,10 @@
 """Finding label and picture files, whatever the case of their extensions."""
 
-import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from passerby.errors import DataError
 from passerby_models.data.readers.parsing import some_of
-
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm")
-
-
-def files_under(path: Path, suffixes: Collection[str] | None = None) -> list[Path]:
-    """A folder's files at any depth, sorted and without hidden ones; or the file that `path` is."""
-    if path.is_file():
-        return [path]
-    found = []
-    for folder, folders, names in os.walk(path, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return sorted(file for file in found if suffixes is None or file.suffix.lower() in suffixes)
 
 
 def one_file(path: Path, suffix: str) -> Path:

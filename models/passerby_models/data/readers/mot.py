@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from passerby.errors import DataError
+from passerby.files import files_under
+from passerby.vision.picture import PICTURE_SUFFIXES
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.readers.boxes import Box, corners, labelled
 from passerby_models.data.readers.classes import Role, role_of, roles
-from passerby_models.data.readers.files import PICTURE_SUFFIXES, files_under, locate
+from passerby_models.data.readers.files import locate
 from passerby_models.data.readers.parsing import located, numbers, read_lines, read_text, whole
 
 _UNKNOWN = -1

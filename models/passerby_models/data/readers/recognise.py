@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from passerby.errors import DataError
-from passerby_models.data.readers.files import PICTURE_SUFFIXES, files_under, twin_folder
+from passerby.files import files_under
+from passerby.vision.picture import PICTURE_SUFFIXES
+from passerby_models.data.readers.files import twin_folder
 
 _BY_NAME = {"gt.txt": "mot", "seqinfo.ini": "mot", "classes.txt": "yolo"}
 _BY_SUFFIX = {

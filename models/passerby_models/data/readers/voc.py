@@ -6,10 +6,12 @@ from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 from xml.parsers.expat import ErrorString
 
 from passerby.errors import DataError
+from passerby.files import files_under
+from passerby.vision.picture import PICTURE_SUFFIXES
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.readers.boxes import Box, corners, labelled
 from passerby_models.data.readers.classes import Role, roles
-from passerby_models.data.readers.files import PICTURE_SUFFIXES, files_under, locate, relative_stem
+from passerby_models.data.readers.files import locate, relative_stem
 from passerby_models.data.readers.parsing import located, number, read_lines
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}

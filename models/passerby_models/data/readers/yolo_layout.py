@@ -7,13 +7,9 @@ from typing import Any
 import yaml
 
 from passerby.errors import DataError
-from passerby_models.data.readers.files import (
-    PICTURE_SUFFIXES,
-    files_under,
-    locate,
-    relative_stem,
-    twin_folder,
-)
+from passerby.files import files_under
+from passerby.vision.picture import PICTURE_SUFFIXES
+from passerby_models.data.readers.files import locate, relative_stem, twin_folder
 from passerby_models.data.readers.parsing import located, read_lines, read_text, some_of
 
 _YAML = (".yaml", ".yml")

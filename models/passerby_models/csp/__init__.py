@@ -1,0 +1,1 @@
+"""CSP, centre and scale prediction, and its adaptation ACSP."""

@@ -1,0 +1,85 @@
+"""A timm network as a source of feature maps at strides 4, 8, 16 and 32."""
+
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from passerby.errors import InvalidOption
+from passerby_models.specs import BackboneSpec
+
+
+class PixelStem(nn.Module):
+    """The first convolution with input normalisation folded into it, so that it reads 0..255 pixels."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, conv: nn.Conv2d, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.conv = conv
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(std).view(1, 3, 1, 1), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        weight = self.conv.weight / self.std
+        bias = -(weight * self.mean).sum((1, 2, 3))
+        if self.conv.bias is not None:
+            bias = bias + self.conv.bias
+        return F.conv2d(pixels, weight, bias, self.conv.stride, self.conv.padding)
+
+
+class Backbone(nn.Module):
+    def __init__(self, spec: BackboneSpec, pretrained: bool) -> None:
+        super().__init__()
+        options: dict[str, Any] = {"output_stride": 16} if spec.dilated else {}
+        if not timm.is_model(spec.name):
+            raise InvalidOption(f"timm has no backbone named {spec.name!r}")
+        net: Any = timm.create_model(spec.name, pretrained=pretrained and spec.pretrained, **options)
+        config = net.pretrained_cfg
+        stem = net.get_submodule(config["first_conv"])
+        if type(stem) is not nn.Conv2d:
+            raise InvalidOption(f"the backbone must start with a plain convolution, and {spec.name} does not")
+        net.set_submodule(config["first_conv"], PixelStem(stem, config["mean"], config["std"]))
+
+        self.taps = spec.taps or tuple(level["module"] for level in net.feature_info[-4:])
+        self.names = _chain(net, self.taps)
+        self.stages = nn.ModuleList(net.get_submodule(name) for name in self.names)
+        self.frozen = [i for i, name in enumerate(self.names) if name.startswith(spec.frozen)]
+        for index in self.frozen:
+            self.stages[index].requires_grad_(False)
+        with torch.no_grad():
+            self.channels = [level.shape[1] for level in self.eval()(torch.zeros(1, 64, 64, 3))]
+        self.train()
+
+    def train(self, mode: bool = True) -> "Backbone":
+        super().train(mode)
+        for index in self.frozen:
+            self.stages[index].eval()
+        return self
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        """(B, H, W, 3) RGB pixels to the tapped (B, C, h, w) maps."""
+        x = pixels.float().permute(0, 3, 1, 2)  # TensorRT accepts no operation on uint8 before the cast.
+        levels = []
+        for name, stage in zip(self.names, self.stages, strict=True):
+            x = stage(x)
+            if name in self.taps:
+                levels.append(x)
+        return levels
+
+
+def _chain(net: nn.Module, taps: tuple[str, ...]) -> list[str]:
+    """The modules that run one after another up to the last tap, opening those that hold a tap."""
+
+    def walk(module: nn.Module, prefix: str) -> list[str]:
+        names = []
+        for name, child in module.named_children():
+            inside = f"{prefix}{name}."
+            names += walk(child, inside) if any(tap.startswith(inside) for tap in taps) else [prefix + name]
+        return names
+
+    names = walk(net, "")
+    return names[: names.index(taps[-1]) + 1]

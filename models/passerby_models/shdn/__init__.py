@@ -1,0 +1,1 @@
+"""SHDN: a scale-aware two-stage detector."""

@@ -1,0 +1,86 @@
+"""The fields that every detector's presets share."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    name: str
+    """A timm model name. Its tag picks the pretrained weights."""
+    pretrained: bool = True
+    taps: tuple[str, ...] = ()
+    """The modules whose outputs are C2 to C5; whatever follows is dropped. Empty takes timm's own."""
+    dilated: bool = False
+    """Keep C5 at stride 16 by dilating its stage."""
+    frozen: tuple[str, ...] = ()
+    """Modules that keep their starting weights and statistics."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    crop_wh: tuple[int, int]
+    batch: int
+    """Crops per step in each process."""
+    steps: int
+    rate: float
+    backbone_rate: float
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
+    weight_decay: float = 0.0
+    decay: bool = False
+    """Lower the rate linearly to nothing over the budget, instead of holding it."""
+    warmup_steps: int = 500
+    ema: float = 0.999
+    mosaic: bool = False
+    """Build crops from patches scaled round chosen people, instead of from one rescaled picture."""
+    rescale: tuple[float, float] = (0.4, 1.5)
+    """The range of scales for a whole picture."""
+    min_height: float = 16.0
+    """People drawn lower than this are ignored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    backbone: BackboneSpec
+    recipe: Recipe
+    width: int
+    """Channels in the neck."""
+    levels: tuple[int, ...]
+    """The backbone stages that the neck reads."""
+    nms_iou: float = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class CentrePreset(Preset):
+    """A detector that marks each person's centre on a stride-4 map."""
+
+    packed: bool = False
+    """Hold the stride-4 maps as 2x2 groups in the channels of stride-8 maps."""
+    gsmap: bool = False
+    scale: Literal["height", "width", "both"] = "height"
+    aspect: float = 0.41
+    """Width over height, where only one of them is predicted."""
+    dense: bool = False
+    """Train every cell near a centre with quality focal loss and GIoU, instead of the papers' losses."""
+    scale_loss: Literal["smooth_l1", "l1"] = "smooth_l1"
+    scale_weight: float = 1.0
+
+
+LITE_BACKBONE = BackboneSpec(
+    "mobilenetv4_conv_small.e2400_r224_in1k",
+    taps=("blocks.0", "blocks.1", "blocks.2", "blocks.3.1"),
+    frozen=("conv_stem", "bn1"),
+)
+LITE_RECIPE = Recipe(
+    crop_wh=(192, 256),
+    batch=12,
+    steps=60_000,
+    rate=3e-3,
+    backbone_rate=1e-3,
+    weight_decay=0.03,
+    decay=True,
+    warmup_steps=200,
+    mosaic=True,
+)
+RESNET50 = BackboneSpec("resnet50.a1_in1k", dilated=True, frozen=("conv1", "bn1", "layer1"))
+CITYPERSONS_RECIPE = Recipe(crop_wh=(1280, 640), batch=2, steps=37_500, rate=2e-4, backbone_rate=2e-4)

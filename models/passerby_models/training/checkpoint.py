@@ -1,0 +1,73 @@
+"""A training run's whole state in one safetensors file. Nothing is pickled."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from passerby.errors import DataError
+from passerby.files import write_atomically
+from passerby_models.layers.network import Network
+from passerby_models.presets import Design
+
+FORMAT_VERSION = 1
+FILE_NAME = "checkpoint.safetensors"
+
+
+@dataclass
+class Checkpoint:
+    design: Design
+    run: dict[str, Any]
+    """The options that the run was started with."""
+    history: list[dict[str, Any]]
+    """The data and steps of each earlier run that these weights went through, then this run's."""
+    step: int = 0
+    seconds: float = 0.0
+    tensors: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    """The `model`, its moving average `ema`, and the `optimizer`."""
+
+    def save(self, path: Path) -> None:
+        header = {
+            "format_version": FORMAT_VERSION,
+            **self.design.to_dict(),
+            **{name: getattr(self, name) for name in ("run", "history", "step", "seconds")},
+        }
+        flat = {
+            f"{group}/{name}": tensor.detach().cpu().contiguous()
+            for group, tensors in self.tensors.items()
+            for name, tensor in tensors.items()
+        }
+        write_atomically(path, save(flat, {"passerby": json.dumps(header)}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        """`path` is the file or its run's folder."""
+        path = path / FILE_NAME if path.is_dir() else path
+        if not path.exists():
+            raise DataError(f"there is no checkpoint at {path}")
+        tensors: dict[str, dict[str, Tensor]] = {"optimizer": {}}
+        try:
+            with safe_open(path, "pt") as file:
+                header = json.loads(file.metadata()["passerby"])
+                if header["format_version"] > FORMAT_VERSION:
+                    raise DataError(
+                        f"{path} has format version {header['format_version']} and this release reads up to "
+                        f"{FORMAT_VERSION}; upgrade Passerby"
+                    )
+                for key in file.keys():  # noqa: SIM118
+                    group, name = key.split("/", 1)
+                    tensors.setdefault(group, {})[name] = file.get_tensor(key)
+            state = (header[name] for name in ("run", "history", "step", "seconds"))
+            return cls(Design.from_dict(header), *state, tensors=tensors)  # type: ignore[misc]
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise DataError(f"{path} is damaged or is not a Passerby checkpoint: {error}") from None
+
+    def network(self) -> Network:
+        """The averaged weights, ready to detect."""
+        network = self.design.build()
+        network.load_state_dict(self.tensors["ema"])
+        return network.eval()

@@ -1,0 +1,33 @@
+"""Mixed precision where the hardware has it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def autocast(device: torch.device, enabled: bool) -> torch.autocast:
+    """bfloat16, which needs no loss scaling. Hardware that would only emulate it stays in float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled and native)
+
+
+class _FloatDepthwise(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).to(input.dtype)
+
+
+def keep_slow_layers_in_float(network: nn.Module) -> None:
+    """On the CPU, strided and 5x5 depthwise convolutions have a bfloat16 backward pass up to 25 times slower."""
+    layer: Any
+    for layer in network.modules():
+        if (
+            type(layer) is nn.Conv2d
+            and layer.groups > 1
+            and (layer.stride[0] > 1 or layer.kernel_size[0] > 3)
+        ):
+            layer.__class__ = _FloatDepthwise

@@ -1,0 +1,101 @@
+"""A run's first checkpoint and its data."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+from passerby.errors import DataError, InvalidOption
+from passerby.runtime.bundle import MANIFEST, SHIPPED, Bundle
+from passerby_models import weights
+from passerby_models.data.labels import LabelledPicture
+from passerby_models.data.readers import read_labels, require_pictures
+from passerby_models.evaluation.miss_rate import evaluate
+from passerby_models.layers.network import Network
+from passerby_models.presets import Design
+from passerby_models.training.checkpoint import Checkpoint
+from passerby_models.training.run import Run
+
+FINE_TUNING_RATE = 0.15
+"""Fine-tuning runs at this share of the preset's rates, so that the model keeps what it knows."""
+
+
+def from_scratch(design: Design, run: Run, backbone_from: str | None = None) -> Checkpoint:
+    """The backbone starts from timm's weights, or from those of a trained bundle or checkpoint."""
+    torch.manual_seed(run.seed)
+    network = design.build(pretrained=backbone_from is None)
+    history: list[dict] = []
+    if backbone_from is not None:
+        _, donor, history = _trained(backbone_from)
+        _copy(donor.backbone, network.backbone, backbone_from)
+    return _first(design, network, run, history)
+
+
+def from_trained(source: str, changes: list[str], run: Run) -> Checkpoint:
+    """Fine-tune a bundle or a checkpoint."""
+    design, donor, history = _trained(source)
+    recipe = Design.named(design.detector, design.preset_name).preset.recipe
+    gentler = replace(
+        design.preset.recipe,
+        rate=recipe.rate * FINE_TUNING_RATE,
+        backbone_rate=recipe.backbone_rate * FINE_TUNING_RATE,
+        warmup_steps=50,
+        decay=True,
+    )
+    design = replace(design, preset=replace(design.preset, recipe=gentler)).changed(changes)
+    network = design.build()
+    _copy(donor, network, source)
+    return _first(design, network, run, history)
+
+
+def read_data(run: Run) -> tuple[list[LabelledPicture], list[LabelledPicture]]:
+    """The training and validation pictures. Anything that would stop the run later is reported now."""
+    pictures = read_labels(Path(run.labels), _path(run.images), run.format)
+    val = []
+    if run.val:
+        val = read_labels(Path(run.val), _path(run.val_images or run.images), run.format, split="val")
+    elif run.hold_out:
+        # The last ones, not a random few: neighbouring frames of a video are nearly the same picture.
+        cut = len(pictures) - max(1, round(run.hold_out * len(pictures)))
+        pictures, val = pictures[:cut], pictures[cut:]
+        if not pictures:
+            raise DataError(f"{run.labels}: too few pictures to hold some out; name others with --val")
+    require_pictures(pictures + val)
+    if val:
+        try:
+            evaluate(val, [[]] * len(val))
+        except DataError as error:
+            raise DataError(
+                f"the validation pictures cannot be used (choose others with --val): {error}"
+            ) from None
+    return pictures, val
+
+
+def is_bundle(source: str) -> bool:
+    return source in SHIPPED or Path(source, MANIFEST).is_file()
+
+
+def _trained(source: str) -> tuple[Design, Network, list[dict]]:
+    if is_bundle(source):
+        bundle = Bundle.open(source)
+        return Design.from_dict(bundle.design), weights.from_bundle(bundle), bundle.training
+    checkpoint = Checkpoint.load(Path(source))
+    return checkpoint.design, checkpoint.network(), checkpoint.history
+
+
+def _copy(donor: torch.nn.Module, target: torch.nn.Module, source: str) -> None:
+    try:
+        target.load_state_dict(donor.state_dict())
+    except RuntimeError:
+        raise InvalidOption(f"the weights of {source} do not fit this preset's layers") from None
+
+
+def _first(design: Design, network: Network, run: Run, history: list[dict]) -> Checkpoint:
+    stage = {"detector": design.detector, "labels": Path(run.labels).name, "seed": run.seed}
+    state = network.state_dict()
+    tensors = {"model": state, "ema": state, "optimizer": {}}
+    return Checkpoint(design, asdict(run), [*history, stage], tensors=tensors)
+
+
+def _path(text: str | None) -> Path | None:
+    return Path(text) if text else None

@@ -1,0 +1,25 @@
+"""The far, medium and near bands of height."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+BANDS = ("far", "medium", "near")
+LIMITS = np.array([30.0, 80.0])
+"""Where medium and near start, in a frame of `FRAME_HEIGHT` lines."""
+FRAME_HEIGHT = 480
+
+
+def band_of(heights: NDArray[np.float64], limits: NDArray[np.float64] = LIMITS) -> NDArray[np.intp]:
+    """Indices into `BANDS`."""
+    return limits.searchsorted(heights, side="right")
+
+
+def band_chances(
+    heights: NDArray[np.float64], log_error: NDArray[np.float64], limits: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """(N, 3) chances that the true height lies in each band.
+
+    The error of the log height is taken as logistic, with `log_error` as its scale.
+    """
+    below = 0.5 + 0.5 * np.tanh(np.log(limits / heights[:, None]) / (2 * log_error[:, None]))
+    return np.column_stack([below[:, 0], below[:, 1] - below[:, 0], 1 - below[:, 1]])

@@ -1,0 +1,172 @@
+"""From bytes or an array to upright RGB pixels."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import cv2
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from passerby.errors import (
+    DamagedPicture,
+    EmptyPicture,
+    InvalidRequest,
+    LimitExceeded,
+    UnsupportedFormat,
+)
+
+Pixels = NDArray[np.uint8]
+
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF")
+PICTURE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".mpo",
+    ".png",
+    ".webp",
+    ".avif",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+)
+MAX_PIXELS = 80_000_000
+
+# EXIF orientation to (swap the axes, then cv2.flip code).
+_UPRIGHT = {
+    2: (False, 1),
+    3: (False, -1),
+    4: (False, 0),
+    5: (True, None),
+    6: (True, 1),
+    7: (True, -1),
+    8: (True, 0),
+}
+
+
+class Picture(Protocol):
+    """A picture whose size is known before its pixels are paid for."""
+
+    @property
+    def size_wh(self) -> tuple[int, int]: ...
+
+    def pixels(self, scale: float = 1.0) -> Pixels:
+        """Upright (H, W, 3) RGB, at `scale` times the full size or larger."""
+
+
+@dataclass(frozen=True)
+class ArrayPicture:
+    rgb: Pixels
+
+    def __post_init__(self) -> None:
+        if self.rgb.dtype != np.uint8 or self.rgb.ndim != 3 or self.rgb.shape[2] != 3 or not self.rgb.size:
+            raise InvalidRequest(
+                f"expected uint8 RGB pixels of shape (height, width, 3), not {self.rgb.dtype} {self.rgb.shape}"
+            )
+
+    @property
+    def size_wh(self) -> tuple[int, int]:
+        return self.rgb.shape[1], self.rgb.shape[0]
+
+    def pixels(self, scale: float = 1.0) -> Pixels:
+        return self.rgb
+
+
+class EncodedPicture:
+    """A picture file. Making one reads the header only."""
+
+    def __init__(self, data: bytes, max_pixels: int = MAX_PIXELS) -> None:
+        if not data:
+            raise EmptyPicture("the picture is empty: no bytes were sent")
+        self.data = data
+        try:
+            self._image = image = Image.open(io.BytesIO(data), formats=FORMATS)
+            check_size(image.size, max_pixels)
+            # Pillow turns a TIFF upright by itself, and its PNG getexif would decode the whole picture.
+            turn = (
+                1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+            )
+        except UnidentifiedImageError:
+            raise UnsupportedFormat(
+                f"these {len(data)} bytes do not start as a picture in a supported format ({', '.join(FORMATS)})"
+            ) from None
+        except Image.DecompressionBombError:
+            raise LimitExceeded(f"the picture is over the limit of {max_pixels:,} pixels") from None
+        except LimitExceeded:
+            raise
+        except Exception as error:
+            raise _damaged(error) from None
+        self.orientation: int = turn if turn in _UPRIGHT else 1
+        self.is_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
+        self.size_wh: tuple[int, int] = image.size[::-1] if self.orientation > 4 else image.size
+
+    def pixels(self, scale: float = 1.0) -> Pixels:
+        try:
+            pixels = self._decode_jpeg(scale) if self.is_jpeg else to_rgb(self._image)
+        except Exception as error:
+            raise _damaged(error) from None
+        swap, flip = _UPRIGHT.get(self.orientation, (False, None))
+        turned = cv2.transpose(pixels) if swap else pixels
+        return np.asarray(turned if flip is None else cv2.flip(turned, flip))
+
+    def _decode_jpeg(self, scale: float) -> Pixels:
+        """Decode straight to a half, quarter or eighth where that is exact and large enough."""
+        width, height = self._image.size
+        factor = next(n for n in (8, 4, 2, 1) if n == 1 or (n * scale <= 1 and not (width % n or height % n)))
+        try:
+            return simplejpeg.decode_jpeg(self.data, min_width=width // factor, min_height=height // factor)
+        except ValueError as error:
+            if "premature end" in str(error).lower():
+                raise
+            # TurboJPEG refuses whole pictures with stray bytes or rare subsampling, which cameras do send.
+            return to_rgb(self._image)
+
+
+PictureLike = bytes | bytearray | memoryview | str | Path | Image.Image | Pixels
+
+
+def open_picture(source: PictureLike) -> Picture:
+    """A file's bytes, its path, a Pillow image or an RGB array. For local callers only: it opens paths."""
+    if isinstance(source, str | Path):
+        return EncodedPicture(Path(source).read_bytes())
+    if isinstance(source, Image.Image):
+        return ArrayPicture(to_rgb(ImageOps.exif_transpose(source)))
+    if isinstance(source, np.ndarray):
+        return ArrayPicture(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return EncodedPicture(bytes(source))
+    raise InvalidRequest(f"expected bytes, a path, a Pillow image or an array, not {type(source).__name__}")
+
+
+def check_size(size_wh: tuple[int, int], max_pixels: int) -> None:
+    if size_wh[0] * size_wh[1] > max_pixels:
+        raise LimitExceeded(f"a {size_wh[0]}x{size_wh[1]} picture is over the limit of {max_pixels:,} pixels")
+
+
+def to_rgb(image: Image.Image) -> Pixels:
+    if image.mode.startswith("I;16"):  # Pillow's own conversion clips these to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise ValueError("32-bit samples have no fixed white level; save it with 8 or 16 bits")
+    elif image.mode == "P":
+        image = image.convert("RGBA")
+    return np.asarray(image.convert("RGB"))
+
+
+def resize(pixels: Pixels, size_wh: tuple[int, int]) -> Pixels:
+    """Resize without aliasing: average 2x2 blocks while the picture is twice too large, then interpolate."""
+    result: cv2.typing.MatLike = pixels
+    while result.shape[1] >= 2 * size_wh[0] and result.shape[0] >= 2 * size_wh[1]:
+        result = cv2.resize(result, (result.shape[1] // 2, result.shape[0] // 2))
+    if result.shape[1::-1] != size_wh:
+        result = cv2.resize(result, size_wh)
+    return np.asarray(result)
+
+
+def _damaged(error: Exception) -> DamagedPicture:
+    return DamagedPicture(f"the picture is damaged or cut short: {error}")
