@@ -10,9 +10,7 @@ from passerby_models.presets import Design
 def pack(network: Network) -> bytes:
     """Weight matrices in float16. Biases and statistics are few and can exceed its range, so they keep theirs."""
     tensors = network.state_dict().items()
-    return save(
-        {name: (tensor.half() if tensor.ndim > 1 else tensor).contiguous() for name, tensor in tensors}
-    )
+    return save({name: (tensor.half() if tensor.ndim > 1 else tensor).contiguous() for name, tensor in tensors})
 
 
 def unpack(design: Design, data: bytes) -> Network:

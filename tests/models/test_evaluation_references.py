@@ -66,9 +66,6 @@ PEER_MISS_RATES = {
 @pytest.mark.parametrize("name", PEER_MISS_RATES)
 def test_peers_under_the_streets_protocol(shared_data, name):
     pictures = read_labels(shared_data / name / "labels.json")
-    scored = [
-        evaluate(pictures, read_results(shared_data / name / f"peers/{peer}.json", pictures))
-        for peer in PEERS
-    ]
+    scored = [evaluate(pictures, read_results(shared_data / name / f"peers/{peer}.json", pictures)) for peer in PEERS]
     for subset, expected in PEER_MISS_RATES[name].items():
         assert [curves[subset].miss_rate for curves in scored] == pytest.approx(expected, abs=0.01), subset

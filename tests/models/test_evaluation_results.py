@@ -32,9 +32,7 @@ def test_saved_results_read_back(tmp_path):
 
 @pytest.mark.parametrize("id", [1, 1.0, "1", "000001"])
 def test_a_numbered_file_name_matches_its_number(tmp_path, id):
-    found = read_results(
-        results_file(tmp_path, {"image_id": id, "category_id": 1.0}), pictures("000002", "000001")
-    )
+    found = read_results(results_file(tmp_path, {"image_id": id, "category_id": 1.0}), pictures("000002", "000001"))
     assert [rows.tolist() for rows in found] == [[], [[1, 2, 4, 6, 0.5]]]
 
 

@@ -23,9 +23,7 @@ def write_vbb(path, frames):
     tracks = np.array([(1, box, none), (1, box, half), (2, box, none), (3, box, none)], fields)
     lists = cells([tracks if frame == 30 else np.zeros((0, 0)) for frame in range(1, frames + 1)])
     path.parent.mkdir(parents=True)
-    savemat(
-        path, {"A": {"objLists": lists, "objLbl": cells(["person", "people", "person-fa"])}}, appendmat=False
-    )
+    savemat(path, {"A": {"objLists": lists, "objLbl": cells(["person", "people", "person-fa"])}}, appendmat=False)
 
 
 def write_seq(path, frames, padding=0, codec=102):

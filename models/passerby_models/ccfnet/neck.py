@@ -32,14 +32,10 @@ class CCF(nn.Module):
             self.to_sd4 = subpixel_block(2 * width, width, 2)
             self.to_sd3 = conv_block(width, width, 3)
             self.to_d4 = conv_block(width, width // 3, 1)
-            self.fuse = nn.Sequential(
-                conv_block(2 * width + width // 3, width, 1), conv_block(width, width, 3)
-            )
+            self.fuse = nn.Sequential(conv_block(2 * width + width // 3, width, 1), conv_block(width, width, 3))
         else:
             reducers = [nn.Conv2d(count, width, 1) for count in channels]
-            self.to_sd4, self.to_sd3, self.to_d4 = (
-                nn.ConvTranspose2d(width, width, 4, 2, 1) for _ in range(3)
-            )
+            self.to_sd4, self.to_sd3, self.to_d4 = (nn.ConvTranspose2d(width, width, 4, 2, 1) for _ in range(3))
             self.fuse = conv_block(3 * width, width, 3)
         if not preset.backbone.dilated:
             reducers[3] = nn.Sequential(reducers[3], nn.Upsample(scale_factor=2.0))

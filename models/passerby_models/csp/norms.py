@@ -1,5 +1,7 @@
 """L2 normalisation and Switchable Normalization."""
 
+from typing import Any
+
 import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
@@ -52,7 +54,7 @@ class SwitchableNorm(nn.Module):
         mean = x.mean((2, 3), keepdim=True)
         centred = x - mean
         cells = x.shape[2] * x.shape[3]
-        var = (centred * centred).sum((2, 3), keepdim=True) / torch.sym_max(cells - 1, 1)
+        var: Any = (centred * centred).sum((2, 3), keepdim=True) / torch.sym_max(cells - 1, 1)
         layer_mean, layer_var = _pooled(mean, var, 1)
         if self.training:
             batch_mean, batch_var = _pooled(mean, var, 0)

@@ -11,6 +11,7 @@ from passerby.errors import DataError
 from passerby.vision.picture import Pixels
 from passerby.vision.plan import LAST_PASS_HEIGHT, PADDING_GREY
 from passerby_models.data import appearance
+from passerby_models.data.crowding import add_passer
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.store import PictureStore
 from passerby_models.specs import Recipe
@@ -22,13 +23,26 @@ Region = tuple[int, int, int, int]
 
 _UPRIGHT = 0.55
 """People narrower than this share of their height look like pedestrians, and are drawn more often."""
-_BACKGROUND_SHARE = 0.25
+_BACKGROUND_SHARE = 0.36
+_HARD_SHARE = 0.6
+"""Of the background patches, where there are hard negatives."""
+_SQUAT, _SQUAT_HEIGHT = 0.7, 36
+"""A box wider than this share and lower than this is a head or a torso, too small to tell from a blob."""
 _LEAST_VISIBLE = 0.3
 _LEAST_PATCH = 24
 
 
 class Crops:
-    def __init__(self, pictures: Sequence[LabelledPicture], recipe: Recipe, cache_bytes: int) -> None:
+    def __init__(
+        self,
+        pictures: Sequence[LabelledPicture],
+        recipe: Recipe,
+        cache_bytes: int,
+        hard: NDArray[np.float64] | None = None,
+    ) -> None:
+        """`hard` holds the rows of `mining.mine`."""
+        self.hard = np.empty((0, 7)) if hard is None else hard
+        self.hard_shares = (self.hard[:, 6] ** 2).cumsum()
         self.pictures = pictures
         self.recipe = recipe
         self.store = PictureStore(pictures, cache_bytes)
@@ -51,9 +65,7 @@ class Crops:
         index = int(rng.integers(len(self.pictures)))
         people = self.pictures[index].xyxy[~_ignored(self.pictures[index])]
         person = people[rng.integers(len(people))] if len(people) else None
-        rows, _ = self._paste(
-            canvas, (0, 0, width, height), index, rng.uniform(*self.recipe.rescale), person, rng
-        )
+        rows, _ = self._paste(canvas, (0, 0, width, height), index, rng.uniform(*self.recipe.rescale), person, rng)
         return appearance.rebrighten(canvas, rng), rows
 
     def _mosaic(self, canvas: Pixels, rng: np.random.Generator) -> tuple[Pixels, Rows]:
@@ -75,17 +87,27 @@ class Crops:
                 (left + used_w, top, width - used_w, used_h),
                 (left, top + used_h, width, height - used_h),
             ]
-        return appearance.degrade(canvas, rng), np.concatenate(parts)
+        rows = np.concatenate(parts)
+        for _ in range(rng.integers(3)):
+            rows = add_passer(canvas, rows, rng)
+        return appearance.degrade(canvas, rng), rows
 
     def _choose(self, room: int, rng: np.random.Generator) -> tuple[int, float, NDArray[np.float64] | None]:
         """A picture, its scale and the person to show, for a patch `room` pixels high."""
         if rng.random() < _BACKGROUND_SHARE:
-            return int(rng.integers(len(self.pictures))), math.exp(rng.uniform(-1.3, 0.2)), None
+            if not len(self.hard) or rng.random() > _HARD_SHARE:
+                return int(rng.integers(len(self.pictures))), math.exp(rng.uniform(-1.6, 0.2)), None
+            row = self.hard[self.hard_shares.searchsorted(rng.random() * self.hard_shares[-1])]
+            return (
+                int(row[0]),
+                min(row[5] * math.exp(rng.uniform(-0.4, 0.2)), room / (row[4] - row[2])),
+                row[1:5],
+            )
         chosen = int(self.shares[:-1].searchsorted(rng.random()))
         left, top, right, bottom = person = self.people[chosen]
         height = bottom - top
         # Only upright people are worth seeing very small: shrunk portraits teach false alarms.
-        low = max(19, height / 12) if right - left < _UPRIGHT * height else max(28, height / 6)
+        low = max(19, height / 12) if right - left < _UPRIGHT * height else max(_SQUAT_HEIGHT, height / 6)
         high = min(LAST_PASS_HEIGHT, 1.5 * height, room)
         low = min(low, high)
         skew = 0.6 if room > 180 else 1.3  # Tall patches are the only chance to show tall people.
@@ -138,6 +160,8 @@ class Crops:
         sizes = clipped[:, 2:] - clipped[:, :2]
         mostly_out = 2 * sizes.prod(1) < (xyxy[:, 2:] - xyxy[:, :2]).prod(1)
         ignored = ignored | mostly_out | (sizes[:, 1] < self.recipe.min_height)
+        if self.recipe.mosaic:
+            ignored |= (sizes[:, 0] > _SQUAT * sizes[:, 1]) & (sizes[:, 1] < _SQUAT_HEIGHT)
         return np.column_stack([clipped + region[:2] * 2, ignored])[sizes.min(1) >= 1]
 
 

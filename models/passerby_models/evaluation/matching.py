@@ -45,16 +45,12 @@ class Matcher:
     def owners(self, counted: NDArray[np.bool_], kept: NDArray[np.bool_]) -> NDArray[np.intp]:
         """The `counted` box that each `kept` detection takes, or -1."""
         owners, taken = np.full(len(kept), -1), np.zeros_like(counted)
-        for detection, box in self._matches[
-            kept[self._matches[:, 0]] & counted[self._matches[:, 1]]
-        ].tolist():
+        for detection, box in self._matches[kept[self._matches[:, 0]] & counted[self._matches[:, 1]]].tolist():
             if owners[detection] < 0 and not taken[box]:
                 owners[detection], taken[box] = box, True
         return owners
 
-    def match(
-        self, counted: NDArray[np.bool_], kept: NDArray[np.bool_]
-    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    def match(self, counted: NDArray[np.bool_], kept: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Which `kept` detections are true and which false, when every box not `counted` is ignored.
 
         An unmatched detection that lies mostly inside an ignored box is neither.

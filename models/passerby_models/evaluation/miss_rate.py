@@ -55,9 +55,7 @@ def evaluate(
         counted = ~ignore & rules.counts(subset, xyxy, visibility)
         if counted.any():
             low, high = subset.height
-            true, false = matcher.match(
-                counted, (height >= low / HEIGHT_MARGIN) & (height < high * HEIGHT_MARGIN)
-            )
+            true, false = matcher.match(counted, (height >= low / HEIGHT_MARGIN) & (height < high * HEIGHT_MARGIN))
             hits = true[order][(true | false)[order]]
             curves[name] = _curve(hits, int(counted.sum()), len(pictures), rules)
     if not curves:

@@ -23,9 +23,7 @@ def plot(curves: Mapping[str, Curve], path: Path, title: str) -> None:
         # The average reads a curve that ends early at its last value, so it is drawn on to the edge.
         fppi = np.append(curve.fppi, _FPPI_RANGE[1]).clip(_FPPI_RANGE[0] / 2, _FPPI_RANGE[1])
         percent = 100 * np.append(curve.missed, curve.missed[-1])
-        axes.step(
-            fppi, percent.clip(min=_MISS_TICKS[0]), where="post", label=f"{curve.miss_rate:.2f}%  {name}"
-        )
+        axes.step(fppi, percent.clip(min=_MISS_TICKS[0]), where="post", label=f"{curve.miss_rate:.2f}%  {name}")
     axes.set(xscale="log", yscale="log", xlim=_FPPI_RANGE, ylim=(0.95 * _MISS_TICKS[0], 105))
     axes.set(xlabel="false positives per image", ylabel="miss rate (%)")
     axes.set_title(title, parse_math=False)

@@ -33,9 +33,7 @@ class Protocol:
     floor: float = 0.0
     """The least miss rate that enters the average."""
 
-    def counts(
-        self, subset: Subset, xyxy: NDArray[np.float64], visibility: NDArray[np.float64]
-    ) -> NDArray[np.bool_]:
+    def counts(self, subset: Subset, xyxy: NDArray[np.float64], visibility: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Which of these (N, 4) people belong to the subset."""
         height, (low, high) = heights(xyxy), subset.height
         return (

@@ -39,12 +39,8 @@ def read_results(
     """
     places = {id_text(picture.id): index for index, picture in enumerate(pictures)}
     if len(places) < len(pictures):
-        raise DataError(
-            "some pictures share an id, so results cannot be told apart; give them distinct names"
-        )
-    rows = (
-        _caltech_rows(path, places) if path.is_dir() else _coco_rows(path, places, categories or {}, category)
-    )
+        raise DataError("some pictures share an id, so results cannot be told apart; give them distinct names")
+    rows = _caltech_rows(path, places) if path.is_dir() else _coco_rows(path, places, categories or {}, category)
     return [np.array(found, np.float64).reshape(-1, 5) for found in rows]
 
 
@@ -64,9 +60,7 @@ def write_results(
     path.write_text(json.dumps(entries), encoding="utf-8")
 
 
-def _coco_rows(
-    path: Path, places: Mapping[str, int], categories: Mapping[str, Role], category: int | None
-) -> Rows:
+def _coco_rows(path: Path, places: Mapping[str, int], categories: Mapping[str, Role], category: int | None) -> Rows:
     entries = read_json(path)
     if not isinstance(entries, list):
         raise DataError(f"{path}: COCO results are a list of objects with image_id, bbox and score")
@@ -89,9 +83,7 @@ def _coco_rows(
     return rows
 
 
-def _wanted(
-    path: Path, found: set[str], categories: Mapping[str, Role], category: int | None
-) -> Collection[str]:
+def _wanted(path: Path, found: set[str], categories: Mapping[str, Role], category: int | None) -> Collection[str]:
     """Which of a result file's category ids are people."""
     if category is not None:
         wanted = found & {str(category)}
@@ -124,16 +116,12 @@ def _caltech_rows(folder: Path, places: Mapping[str, int]) -> Rows:
     for video, frames in videos.items():
         file = locate([folder], f"{video}.txt")
         if not file.is_file():
-            raise DataError(
-                f"{file} is missing: each labelled video needs a result file, if only an empty one"
-            )
+            raise DataError(f"{file} is missing: each labelled video needs a result file, if only an empty one")
         for where, line in read_lines(file):
             with located(where):
                 row = numbers(line)
                 if len(row) != 6:
-                    raise ValueError(
-                        f"a row is frame, left, top, width, height, score, not {len(row)} numbers"
-                    )
+                    raise ValueError(f"a row is frame, left, top, width, height, score, not {len(row)} numbers")
                 if (frame := str(whole(row[0], "frame"))) in frames:
                     rows[frames[frame]].append((*corners(row[1:5]), row[5]))
                 else:

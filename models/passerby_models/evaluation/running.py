@@ -19,9 +19,7 @@ class Detections(Protocol):
     def confidence(self) -> NDArray[np.floating[Any]]: ...
 
 
-def detect_all(
-    detect: Callable[[bytes], Detections], pictures: Sequence[LabelledPicture]
-) -> list[NDArray[np.float64]]:
+def detect_all(detect: Callable[[bytes], Detections], pictures: Sequence[LabelledPicture]) -> list[NDArray[np.float64]]:
     """One (N, 5) array of x1, y1, x2, y2, score per picture. A terminal shows progress on stderr."""
     results = []
     for picture in tqdm(pictures, desc="Detecting", unit="picture", leave=False, disable=None):

@@ -58,9 +58,7 @@ def suppress(xyxy: Tensor, scores: Tensor, threshold: float) -> Tensor:
     return kept
 
 
-def select(
-    xyxy: Tensor, scores: Tensor, threshold: float, count: int
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def select(xyxy: Tensor, scores: Tensor, threshold: float, count: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """NMS with `count` slots, survivors first and zeros after: boxes, scores, source indices, best cut."""
     values, indices, cut = best(suppress(xyxy, scores, threshold), count)
     return take(xyxy, indices) * (values > 0)[..., None], values, indices, cut

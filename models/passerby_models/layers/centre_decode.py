@@ -32,9 +32,7 @@ class CentreDecode:
         if self.peaks:
             scores = scores * (scores == F.max_pool2d(scores, 3, 1, 1))
         heights = STRIDE * maps[:, 3].flatten(1).clamp(max=boxes.MAX_LOG_SIZE).exp()
-        values, cells, cut = boxes.best(
-            boxes.within_limits(scores.flatten(1), heights, limits), self.candidates
-        )
+        values, cells, cut = boxes.best(boxes.within_limits(scores.flatten(1), heights, limits), self.candidates)
         geometry = boxes.take(maps[:, 2:].flatten(2).transpose(1, 2), cells)
         candidates = cell_boxes(geometry, cells, maps.shape[3], self.relative)
         xyxy, values, _, unplaced = boxes.select(candidates, values, self.iou, self.slots)

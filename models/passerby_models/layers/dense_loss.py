@@ -33,9 +33,7 @@ def dense_loss(maps: Tensor, truth: Truth, preset: CentrePreset) -> dict[str, Te
     flat = maps.flatten(2)
     predicted = cell_boxes(flat[crop, 2:, cell], cell, maps.shape[3], relative=True)
     overlap = boxes.iou(predicted, wanted)
-    hull = boxes.area(
-        torch.cat([predicted[:, :2].minimum(wanted[:, :2]), predicted[:, 2:].maximum(wanted[:, 2:])], 1)
-    )
+    hull = boxes.area(torch.cat([predicted[:, :2].minimum(wanted[:, :2]), predicted[:, 2:].maximum(wanted[:, 2:])], 1))
     union = (boxes.area(predicted) + boxes.area(wanted)) / (1 + overlap)
     total = (weight * closeness).sum().clamp(min=1)
     box = ((2 - overlap - union / hull) * weight * closeness).sum() / total

@@ -89,13 +89,9 @@ class Shdn(Network):
         share = share[:, None] / (1 + zeta) * weights
         labels = positive[:, None].float().expand_as(weights)
         if self.preset.soft_labels:
-            labels = labels * boxes.iou(
-                boxes.apply(branches[..., 1:].detach(), regions[:, None]), wanted[:, None]
-            )
+            labels = labels * boxes.iou(boxes.apply(branches[..., 1:].detach(), regions[:, None]), wanted[:, None])
         score = F.binary_cross_entropy_with_logits(branches[..., 0], labels, share, reduction="sum")
         deltas = boxes.encode(wanted[positive], regions[positive])[:, None]
         error = (branches[positive][..., 1:] - deltas) / branches.new_tensor(DELTA_UNITS)
-        box = (
-            share[positive] * F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none").sum(2)
-        ).sum()
+        box = (share[positive] * F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none").sum(2)).sum()
         return score, box

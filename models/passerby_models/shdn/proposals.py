@@ -62,13 +62,9 @@ class AnchorProposer(nn.Module):
         best = overlaps.amax(2)
         nearest = ((overlaps == overlaps.amax(1, keepdim=True)) & (overlaps > 0)).any(2)
         positive = sample((best >= 0.5) | nearest, _ANCHORS_PER_CROP // 2)
-        negative = sample(
-            (best < 0.3) & ~nearest & ~ignored, _ANCHORS_PER_CROP - positive.sum(1, keepdim=True)
-        )
+        negative = sample((best < 0.3) & ~nearest & ~ignored, _ANCHORS_PER_CROP - positive.sum(1, keepdim=True))
         flat, chosen = maps.flatten(2), positive | negative
-        found = F.binary_cross_entropy_with_logits(
-            flat[:, 0][chosen], positive[chosen].float(), reduction="sum"
-        )
+        found = F.binary_cross_entropy_with_logits(flat[:, 0][chosen], positive[chosen].float(), reduction="sum")
 
         crop, cell = positive.nonzero(as_tuple=True)
         predicted = cell_boxes(flat[crop, 2:, cell], cell, width, relative=False)
@@ -92,9 +88,7 @@ class CentreProposer(nn.Module):
             scale="both",
         )
         self.layers = nn.Sequential(
-            nn.Upsample(scale_factor=2.0 ** (min(preset.levels) - 3))
-            if 3 not in preset.levels
-            else nn.Identity(),
+            nn.Upsample(scale_factor=2.0 ** (min(preset.levels) - 3)) if 3 not in preset.levels else nn.Identity(),
             conv_block(preset.width, preset.width, 3),
             conv_block(preset.width, preset.width, 3),
             CentreHead(self.preset),

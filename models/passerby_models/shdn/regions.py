@@ -42,9 +42,7 @@ class RegionHead(nn.Module):
         super().__init__()
         last = nn.Linear(hidden, 5)
         nn.init.normal_(last.weight, std=0.01)
-        self.layers = nn.Sequential(
-            nn.Linear(features, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), last
-        )
+        self.layers = nn.Sequential(nn.Linear(features, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), last)
         self.register_buffer("units", torch.tensor([1.0, *DELTA_UNITS]), persistent=False)
 
     def forward(self, pooled: Tensor) -> Tensor:

@@ -22,6 +22,4 @@ class Batches(Dataset[tuple[Tensor, Truth]]):
         for target, boxes in zip(padded, rows, strict=True):
             target[: len(boxes)] = boxes
         table = torch.from_numpy(padded)
-        return torch.from_numpy(np.stack(pixels)), Truth(
-            table[..., :4], table[..., 4] == 0, table[..., 4] == 1
-        )
+        return torch.from_numpy(np.stack(pixels)), Truth(table[..., :4], table[..., 4] == 0, table[..., 4] == 1)

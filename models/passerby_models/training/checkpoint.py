@@ -28,7 +28,7 @@ class Checkpoint:
     step: int = 0
     seconds: float = 0.0
     tensors: dict[str, dict[str, Tensor]] = field(default_factory=dict)
-    """The `model`, its moving average `ema`, and the `optimizer`."""
+    """The `model`, its moving average `ema`, the `optimizer`, and any mined `data`."""
 
     def save(self, path: Path) -> None:
         header = {

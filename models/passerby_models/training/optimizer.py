@@ -29,9 +29,7 @@ class Optimizer:
             plain.append({**group, "params": [p for p in rest if p.ndim > 1]})
             plain.append({**group, "params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0})
         self.parts: list[torch.optim.Optimizer] = [
-            torch.optim.SGD(plain, momentum=0.9)
-            if recipe.optimizer == "sgd"
-            else torch.optim.AdamW(plain, fused=True)
+            torch.optim.SGD(plain, momentum=0.9) if recipe.optimizer == "sgd" else torch.optim.AdamW(plain, fused=True)
         ]
         if self.matrices:
             self.parts.append(torch.optim.Muon(orthogonal, adjust_lr_fn="match_rms_adamw"))

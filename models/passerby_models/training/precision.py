@@ -25,9 +25,5 @@ def keep_slow_layers_in_float(network: nn.Module) -> None:
     """On the CPU, strided and 5x5 depthwise convolutions have a bfloat16 backward pass up to 25 times slower."""
     layer: Any
     for layer in network.modules():
-        if (
-            type(layer) is nn.Conv2d
-            and layer.groups > 1
-            and (layer.stride[0] > 1 or layer.kernel_size[0] > 3)
-        ):
+        if type(layer) is nn.Conv2d and layer.groups > 1 and (layer.stride[0] > 1 or layer.kernel_size[0] > 3):
             layer.__class__ = _FloatDepthwise

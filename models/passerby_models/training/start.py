@@ -7,8 +7,10 @@ import torch
 
 from passerby.errors import DataError, InvalidOption
 from passerby.runtime.bundle import MANIFEST, SHIPPED, Bundle
+from passerby.vision.search import RunViews
 from passerby_models import weights
 from passerby_models.data.labels import LabelledPicture
+from passerby_models.data.mining import mine
 from passerby_models.data.readers import read_labels, require_pictures
 from passerby_models.evaluation.miss_rate import evaluate
 from passerby_models.layers.network import Network
@@ -48,6 +50,10 @@ def from_trained(source: str, changes: list[str], run: Run) -> Checkpoint:
     return _first(design, network, run, history)
 
 
+def add_hard_negatives(state: Checkpoint, run_views: RunViews, pictures: list[LabelledPicture]) -> None:
+    state.tensors["data"] = {"hard_negatives": torch.from_numpy(mine(run_views, pictures))}
+
+
 def read_data(run: Run) -> tuple[list[LabelledPicture], list[LabelledPicture]]:
     """The training and validation pictures. Anything that would stop the run later is reported now."""
     pictures = read_labels(Path(run.labels), _path(run.images), run.format)
@@ -65,9 +71,7 @@ def read_data(run: Run) -> tuple[list[LabelledPicture], list[LabelledPicture]]:
         try:
             evaluate(val, [[]] * len(val))
         except DataError as error:
-            raise DataError(
-                f"the validation pictures cannot be used (choose others with --val): {error}"
-            ) from None
+            raise DataError(f"the validation pictures cannot be used (choose others with --val): {error}") from None
     return pictures, val
 
 

@@ -83,9 +83,7 @@ class Trainer:
         curves = SummaryWriter(self.folder, purge_step=state.step + 1) if leads else None
         layout = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         interval = 0.2 if sys.stderr.isatty() else 30
-        bar = tqdm(
-            total=1.0, initial=self.progress, bar_format=layout, mininterval=interval, disable=not leads
-        )
+        bar = tqdm(total=1.0, initial=self.progress, bar_format=layout, mininterval=interval, disable=not leads)
         batches = self._batches(pictures)
         interrupted = 0.0
         with bar, _interruptions() as signals:
@@ -101,9 +99,7 @@ class Trainer:
                     for name, value in values.items():
                         curves.add_scalar(f"train/{name}", float(value), state.step)
                     speed = state.step * self.recipe.batch * self.processes.count / state.seconds
-                    bar.set_postfix_str(
-                        f"step {state.step}, loss {values['loss']:.3f}, {speed:.0f} crops/s", False
-                    )
+                    bar.set_postfix_str(f"step {state.step}, loss {values['loss']:.3f}, {speed:.0f} crops/s", False)
                 bar.update(self.progress - bar.n)
                 if state.step % self.run.save_every == 0:
                     self.save()
@@ -116,7 +112,7 @@ class Trainer:
 
     def save(self) -> None:
         self.state.history[-1].update(steps=self.state.step, minutes=round(self.state.seconds / 60, 1))
-        self.state.tensors = {
+        self.state.tensors |= {
             "model": self.network.state_dict(),
             "ema": self.average.network.state_dict(),
             "optimizer": self.optimizer.tensors(),
@@ -141,7 +137,8 @@ class Trainer:
         if workers is None:
             workers = min(16, usable_cores() // torch.cuda.device_count()) if on_gpu else 0
         cv2.setNumThreads(0)
-        crops = Crops(pictures, self.recipe, self.run.cache_mb * 2**20 // max(workers, 1))
+        hard = self.state.tensors["data"]["hard_negatives"].numpy() if "data" in self.state.tensors else None
+        crops = Crops(pictures, self.recipe, self.run.cache_mb * 2**20 // max(workers, 1), hard)
         return iter(
             DataLoader(
                 Batches(crops, self.run.seed, self.processes.rank),

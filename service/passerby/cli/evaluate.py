@@ -57,16 +57,12 @@ def run(args: argparse.Namespace) -> None:
     else:
         require_pictures(pictures)
         detector = passerby.Detector(model=args.model, backend=args.backend or "auto")
-        detections = detect_all(
-            partial(detector.detect, min_confidence=0.0, min_height=args.min_height), pictures
-        )
+        detections = detect_all(partial(detector.detect, min_confidence=0.0, min_height=args.min_height), pictures)
         if args.save_detections:
             write_results(args.save_detections, pictures, detections, categories)
 
     curves = evaluate(pictures, detections, args.protocol)
-    print(
-        json.dumps({name: curve.miss_rate for name, curve in curves.items()}) if args.json else table(curves)
-    )
+    print(json.dumps({name: curve.miss_rate for name, curve in curves.items()}) if args.json else table(curves))
     if empty := [name for name in PROTOCOLS[args.protocol].subsets if name not in curves]:
         print(f"No miss rate for {', '.join(empty)}: the labels have no such people.", file=sys.stderr)
     if args.plot:

@@ -1,6 +1,7 @@
 """The `passerby` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -20,6 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="passerby", description="Pedestrian detection.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    logging.basicConfig(format="%(message)s")
+    for package in ("passerby", "passerby_models", "passerby_export"):
+        logging.getLogger(package).setLevel(logging.INFO)
     try:
         for name, summary in COMMANDS.items():
             subparser = subparsers.add_parser(name, help=summary, description=summary)

@@ -25,9 +25,7 @@ class Calibration:
         bands = np.array([self.slope, self.height_error, self.intercept], np.float64)
         sound = bands.shape == (3, 3) and np.isfinite(bands).all() and (bands[:2] > 0).all()
         if not sound or not 0 <= self.min_confidence <= 1:
-            raise ValueError(
-                "a calibration needs three positive slopes and errors, and a threshold from 0 to 1"
-            )
+            raise ValueError("a calibration needs three positive slopes and errors, and a threshold from 0 to 1")
 
     def confidence(self, scores: NDArray[np.float64], bands: NDArray[np.intp]) -> NDArray[np.float64]:
         mapped = np.array(self.slope)[bands] * logit(scores) + np.array(self.intercept)[bands]

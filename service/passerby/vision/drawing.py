@@ -23,8 +23,6 @@ def draw(pixels: Pixels, detections: Detections) -> Pixels:
         (width, height), _ = cv2.getTextSize(label, font, size, line)
         if width < 1.3 * (right - left):
             base = max(top, height + 2 * line)
-            cv2.rectangle(
-                canvas, (left, base - height - 2 * line), (left + width, base), BAND_COLOURS[band], -1
-            )
+            cv2.rectangle(canvas, (left, base - height - 2 * line), (left + width, base), BAND_COLOURS[band], -1)
             cv2.putText(canvas, label, (left, base - line), font, size, (0, 0, 0), line, cv2.LINE_AA)
     return canvas

@@ -88,9 +88,7 @@ class EncodedPicture:
             self._image = image = Image.open(io.BytesIO(data), formats=FORMATS)
             check_size(image.size, max_pixels)
             # Pillow turns a TIFF upright by itself, and its PNG getexif would decode the whole picture.
-            turn = (
-                1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-            )
+            turn = 1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         except UnidentifiedImageError:
             raise UnsupportedFormat(
                 f"these {len(data)} bytes do not start as a picture in a supported format ({', '.join(FORMATS)})"

@@ -121,7 +121,7 @@ def _tiles(length: int) -> list[tuple[int, int, float, float]]:
     """Along one axis: each tile's start and end, and its core measured from its start."""
     count = _tile_count(length)
     stride = math.ceil((length - 2 * _MARGIN) / count / 32) * 32  # Tiles share the network's grid.
-    tiles = []
+    tiles: list[tuple[int, int, float, float]] = []
     for index in range(count):
         start, last = index * stride, index == count - 1
         end = length if last else start + stride + 2 * _MARGIN

@@ -84,7 +84,7 @@ class Search:
         """Rows of box in the picture's pixels, raw score and any branch scores."""
         parts = []
         for view, output in zip(self.plan.views, outputs, strict=True):
-            columns = [self.plan.to_picture(view, output.xyxy), output.scores[:, None]]
+            columns: list[NDArray[np.floating]] = [self.plan.to_picture(view, output.xyxy), output.scores[:, None]]
             if not np.isfinite(columns[0].sum() + output.scores.sum()):
                 raise BackendError("the network's output is not finite")
             centres = (output.xyxy[:, :2] + output.xyxy[:, 2:]) / 2

@@ -34,9 +34,7 @@ def visible_share(visible_xywh: NDArray[np.float64], full_xywh: NDArray[np.float
     return float(visible_xywh[2] * visible_xywh[3] / area) if area else 0.0
 
 
-def labelled(
-    id: int | str, path: Path, boxes: Iterable[Box], span: tuple[int, int] | None = None
-) -> LabelledPicture:
+def labelled(id: int | str, path: Path, boxes: Iterable[Box], span: tuple[int, int] | None = None) -> LabelledPicture:
     """Boxes with no area are left out: nothing can match them or be learnt from them."""
     kept = [box for box in boxes if box.xyxy[2] > box.xyxy[0] and box.xyxy[3] > box.xyxy[1]]
     return LabelledPicture(

@@ -30,11 +30,7 @@ def _video(path: Path, images: Path | None) -> Iterator[LabelledPicture]:
         frames, labels = record["objLists"].ravel(), ["".join(label) for label in record["objLbl"].ravel()]
     folder = path.parent.resolve()
     root = folder.parent.parent
-    folders = (
-        [images / folder.name, images]
-        if images
-        else [root / folder.name, root / "videos" / folder.name, folder]
-    )
+    folders = [images / folder.name, images] if images else [root / folder.name, root / "videos" / folder.name, folder]
     video = locate(folders, f"{path.stem}.seq")
     spans = frame_spans(video) if video.is_file() else None
     for frame in range(FRAME_STEP, len(frames) + 1, FRAME_STEP):
@@ -43,9 +39,7 @@ def _video(path: Path, images: Path | None) -> Iterator[LabelledPicture]:
         with located(f"{path}, frame {frame}"):
             tracks = [(labels[int(track["id"].item()) - 1], track) for track in frames[frame - 1].ravel()]
             boxes = [_box(label, track) for label, track in tracks if label in _KEPT]
-        yield labelled(
-            f"{folder.name}/{path.stem}/{frame}", video, boxes, spans[frame - 1] if spans else None
-        )
+        yield labelled(f"{folder.name}/{path.stem}/{frame}", video, boxes, spans[frame - 1] if spans else None)
 
 
 def _box(label: str, track: Any) -> Box:

@@ -56,9 +56,7 @@ def _document(path: Path) -> dict[str, Any]:
 def _roles(document: dict[str, Any], path: Path) -> dict[str, Role]:
     used = {_category(entry) for entry in document["annotations"] if isinstance(entry, dict)}
     with located(f"{path}, categories"):
-        names = {
-            id_text(category["id"]): str(category["name"]) for category in document.get("categories") or []
-        }
+        names = {id_text(category["id"]): str(category["name"]) for category in document.get("categories") or []}
     return roles(names, used, path) if names else unnamed_roles(used, path, "Name them in 'categories'")
 
 

@@ -70,9 +70,7 @@ def _boxes(path: Path, length: int | None) -> defaultdict[int, list[Box]]:
         with located(where):
             row = numbers(line)
             if not 6 <= len(row) <= 10:
-                raise ValueError(
-                    f"a row is frame, track, box and up to 4 more numbers, not {len(row)} numbers"
-                )
+                raise ValueError(f"a row is frame, track, box and up to 4 more numbers, not {len(row)} numbers")
             frame = whole(row[0], "frame")
             if not 1 <= frame <= (length or frame):
                 raise ValueError(f"frame {frame} is outside the sequence, 1 to {length or 'its end'}")

@@ -44,9 +44,7 @@ def read(path: Path, images: Path | None) -> list[LabelledPicture]:
 def _label_files(path: Path) -> tuple[Path, list[Path]]:
     """The folder that ids are relative to, and the XML files: all of them, or an image set's."""
     if path.is_dir():
-        folder = next(
-            (path / name for name in ("Annotations", "annotations") if (path / name).is_dir()), path
-        )
+        folder = next((path / name for name in ("Annotations", "annotations") if (path / name).is_dir()), path)
         return folder, files_under(folder, {".xml"})
     if path.suffix.lower() != ".txt":
         return path.parent, [path]

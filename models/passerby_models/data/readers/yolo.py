@@ -18,17 +18,13 @@ _OVERHANG = 0.5
 def read(path: Path, images: Path | None, split: str = "train") -> list[LabelledPicture]:
     found = layout(path, images, split)
     if not any(labels for _, _, labels in found.files):
-        raise DataError(
-            f"{path}: no picture has a YOLO label file, beside it or in a matching labels/ folder"
-        )
+        raise DataError(f"{path}: no picture has a YOLO label file, beside it or in a matching labels/ folder")
     rows = [_rows(labels, found.has_keypoints) if labels else [] for _, _, labels in found.files]
     used = {label for file_rows in rows for _, label, _ in file_rows}
     if found.names:
         known = roles(found.names, used, found.names_file)
     else:
-        known = unnamed_roles(
-            used, path, "List their names in classes.txt, or give the data.yaml as the labels"
-        )
+        known = unnamed_roles(used, path, "List their names in classes.txt, or give the data.yaml as the labels")
 
     pictures = []
     for (id, file, _), file_rows in zip(found.files, rows, strict=True):
@@ -38,9 +34,7 @@ def read(path: Path, images: Path | None, split: str = "train") -> list[Labelled
             with located(where):
                 role = role_of(label, known)
             if role is not Role.BACKGROUND:
-                boxes.append(
-                    Box((left * width, top * height, right * width, bottom * height), role is Role.IGNORE)
-                )
+                boxes.append(Box((left * width, top * height, right * width, bottom * height), role is Role.IGNORE))
         pictures.append(labelled(id, file, boxes))
     return pictures
 

@@ -96,18 +96,13 @@ def _files(source: Path, images: Path | None) -> list[tuple[str, Path, Path | No
     if source.is_file():
         pictures = [locate([source.parent], line) for _, line in read_lines(source)]
         files = [
-            locate([twin_folder(file.parent, "images", "labels"), file.parent], f"{file.stem}.txt")
-            for file in pictures
+            locate([twin_folder(file.parent, "images", "labels"), file.parent], f"{file.stem}.txt") for file in pictures
         ]
-        return [
-            (p.stem, p, file if file.is_file() else None) for p, file in zip(pictures, files, strict=True)
-        ]
+        return [(p.stem, p, file if file.is_file() else None) for p, file in zip(pictures, files, strict=True)]
     label_folder = twin_folder(source, "images", "labels")
     picture_folder = images or twin_folder(source, "labels", "images")
     labels = {relative_stem(file, label_folder): file for file in files_under(label_folder, {".txt"})}
-    found = [
-        (relative_stem(file, picture_folder), file) for file in files_under(picture_folder, PICTURE_SUFFIXES)
-    ]
+    found = [(relative_stem(file, picture_folder), file) for file in files_under(picture_folder, PICTURE_SUFFIXES)]
     unclaimed = [labels[id] for id in sorted(labels.keys() - dict(found).keys())]
     if orphans := [file for file in unclaimed if file.name.lower().partition(".")[0] not in _NOT_LABELS]:
         raise DataError(

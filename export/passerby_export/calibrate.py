@@ -1,0 +1,94 @@
+"""Fitting a bundle's calibration on labelled pictures and shrunk copies of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import expit
+from tqdm import tqdm
+
+from passerby.vision.bands import BANDS, band_of
+from passerby.vision.calibration import Calibration, logit
+from passerby.vision.picture import resize
+from passerby.vision.plan import SMALLEST
+from passerby.vision.search import RunViews, detect_uncalibrated
+from passerby_models.data.labels import LabelledPicture
+from passerby_models.data.store import PictureStore
+from passerby_models.evaluation.matching import Matcher
+from passerby_models.evaluation.protocols import PROTOCOLS
+
+SCALES = (1.0, 0.5, 0.25)
+FALSE_ALARM_SHARE = 0.045
+"""The default threshold lets at most this share of pictures with nobody get a box."""
+_LEAST_THRESHOLD = 0.3
+_ENOUGH_EMPTY_PICTURES = 50
+_LEAST_HEIGHT_ERROR = 0.01
+
+Floats = NDArray[np.float64]
+
+
+def fit_calibration(run_views: RunViews, pictures: Sequence[LabelledPicture]) -> Calibration:
+    copies, found, working_heights = zip(*_detect_copies(run_views, pictures), strict=True)
+    rules = PROTOCOLS["streets"]
+    rows, heights = np.concatenate(found), np.concatenate(working_heights)
+    labelled = np.concatenate([copy.xyxy for copy in copies])
+    counted = np.concatenate([~copy.ignore & (copy.visibility >= 0.3) for copy in copies])
+    matcher = Matcher(copies, found, rules.aspect)
+    kept = heights >= 0.8 * SMALLEST
+    owners = matcher.owners(counted, kept)
+    true, false = matcher.match(counted, kept)
+
+    bands, scores = band_of(heights), logit(rows[:, 4])
+    errors = np.zeros(len(rows))
+    errors[true] = np.abs(np.log(np.diff(rows[true][:, 1:4:2]) / np.diff(labelled[owners[true]][:, 1::2])))[:, 0]
+    # Each band leans on the fit over all bands, and that on the identity, so few labels still give sane maps.
+    overall = _platt(scores[true | false], true[true | false], np.array([1.0, 0.0]))
+    fits = []
+    for band in range(len(BANDS)):
+        judged = (true | false) & (bands == band)
+        own = errors[true & (bands == band) & (rows[:, 4] > 0.2)]
+        # A logistic distribution's mean absolute value is 2 ln 2 times its scale.
+        spread = max((own.sum() + 5 * 0.07) / (len(own) + 5) / np.log(4), _LEAST_HEIGHT_ERROR)
+        fits.append([*_platt(scores[judged], true[judged], overall), spread])
+    slope, intercept, height_error = (tuple(column) for column in np.round(fits, 4).T.tolist())
+    calibration = Calibration(slope, intercept, height_error, _LEAST_THRESHOLD)
+
+    alarms = [
+        calibration.confidence(boxes[:, 4], band_of(own_heights)).max(initial=0)
+        for copy, boxes, own_heights in list(zip(copies, found, working_heights, strict=True))[:: len(SCALES)]
+        if not len(copy.xyxy)
+    ]
+    if len(alarms) < _ENOUGH_EMPTY_PICTURES:
+        return calibration
+    threshold = np.ceil(100 * np.quantile(alarms, 1 - FALSE_ALARM_SHARE, method="higher")) / 100
+    return replace(calibration, min_confidence=max(_LEAST_THRESHOLD, float(threshold)))
+
+
+def _detect_copies(
+    run_views: RunViews, pictures: Sequence[LabelledPicture]
+) -> Iterator[tuple[LabelledPicture, Floats, Floats]]:
+    """For each copy: its labels, its (N, 5) detections and their working heights."""
+    store = PictureStore(pictures, 0)
+    for index, picture in enumerate(tqdm(pictures, desc="Calibrating", leave=False, disable=None)):
+        pixels, (width, height) = store.get(index, 1.0)
+        for scale in SCALES:
+            size = (max(1, round(width * scale)), max(1, round(height * scale)))
+            found = detect_uncalibrated(run_views, resize(pixels, size))
+            yield (
+                replace(picture, xyxy=picture.xyxy * ((size[0] / width, size[1] / height) * 2)),
+                np.column_stack([found.xyxy, found.confidence]),
+                (found.xyxy[:, 3] - found.xyxy[:, 1]) * SMALLEST / found.min_height,
+            )
+
+
+def _platt(scores: Floats, true: NDArray[np.bool_], prior: Floats) -> Floats:
+    """Logistic regression's slope and intercept, pulled towards `prior`. The slope stays positive."""
+    design = np.column_stack([scores, np.ones_like(scores)])
+
+    def cost(fit: Floats) -> tuple[float, Floats]:
+        mapped, pull = design @ fit, fit - prior
+        return (np.logaddexp(0, mapped) - true * mapped).sum() + pull @ pull, (expit(mapped) - true) @ design + 2 * pull
+
+    return minimize(cost, prior, jac=True, bounds=[(0.2, 8.0), (None, None)]).x

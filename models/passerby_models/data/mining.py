@@ -1,0 +1,33 @@
+"""Hard negatives: what an earlier model takes for people in the pictures that hold nobody."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from passerby.vision.picture import resize
+from passerby.vision.plan import TALLEST
+from passerby.vision.search import RunViews, detect_uncalibrated
+from passerby_models.data.labels import LabelledPicture
+from passerby_models.data.store import PictureStore
+
+_SCALES = (0.7, 0.35, 0.18)
+_LEAST_SCORE = 0.2
+_MOST_PER_COPY = 3
+
+
+def mine(run_views: RunViews, pictures: Sequence[LabelledPicture]) -> NDArray[np.float64]:
+    """(N, 7) rows: the picture's index, a box in its pixels, the scale at which it misled, and its score."""
+    store, rows = PictureStore(pictures, 0), []
+    empty = [index for index, picture in enumerate(pictures) if not len(picture.xyxy)]
+    for index in tqdm(empty, desc="Mining hard negatives", leave=False, disable=None):
+        pixels, (width, height) = store.get(index, 1.0)
+        for scale in _SCALES:
+            found = detect_uncalibrated(
+                run_views, resize(pixels, (max(1, round(width * scale)), max(1, round(height * scale))))
+            )
+            for box, score in zip(found.xyxy[:_MOST_PER_COPY], found.confidence, strict=False):
+                if score >= _LEAST_SCORE:
+                    rows.append([index, *box / scale, scale * min(1, TALLEST / (box[3] - box[1])), score])
+    return np.array(rows).reshape(-1, 7)

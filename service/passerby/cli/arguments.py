@@ -1,0 +1,57 @@
+"""What several commands' arguments have in common."""
+
+import argparse
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+
+from passerby.errors import PasserbyError
+from passerby.vision.options import OptionKeywords, Options
+
+
+def at_least(kind: type, least: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be at least {least}")
+        return value
+
+    return number
+
+
+def add_detection_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("detection options").add_argument
+    add(
+        "--min-confidence",
+        type=float,
+        metavar="P",
+        help="the least confidence to report (default: the model's)",
+    )
+    for band in ("far", "medium", "near"):
+        add(f"--min-confidence-{band}", type=float, metavar="P", help=f"the same for {band} people only")
+    add("--min-height", type=float, metavar="PIXELS", help="the smallest person to look for")
+    add(
+        "--max-detections",
+        type=int,
+        default=Options().max_detections,
+        metavar="N",
+        help="default: %(default)s",
+    )
+
+
+def detection_options(args: argparse.Namespace) -> OptionKeywords:
+    """The options as keywords, already checked."""
+    keywords = {field.name: getattr(args, field.name) for field in fields(Options)}
+    Options(**keywords)
+    return keywords  # type: ignore[return-value]
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into advice."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise PasserbyError(
+            f'this command needs {error.name}: run `pip install ".[{extra}]"` in the Passerby checkout'
+        ) from None

@@ -1,0 +1,141 @@
+"""`passerby train`: labelled pictures to a checkpoint or, when fine-tuning, on to a bundle."""
+
+import argparse
+import logging
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from passerby.cli.arguments import at_least, needs_extra
+from passerby.errors import InvalidOption
+
+if TYPE_CHECKING:
+    from passerby_models.data.labels import LabelledPicture
+    from passerby_models.training.checkpoint import Checkpoint
+
+log = logging.getLogger(__name__)
+
+_FINE_TUNING = {"minutes": 10.0, "hold_out": 0.2}
+_PATHS = ("labels", "images", "val", "val_images")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from passerby_models.data.readers import FORMATS
+
+    count, span = at_least(int, 1), at_least(float, 0.001)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the run's folder")
+    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint in --out")
+
+    add = parser.add_argument_group("data").add_argument
+    add("--labels", help="a label file or folder")
+    add("--images", metavar="DIR", help="where the pictures are, if not in the usual place")
+    add("--format", choices=FORMATS, help="the label format (default: recognised from the path)")
+    add("--val", metavar="LABELS", help="labels to validate and calibrate on")
+    add("--val-images", metavar="DIR", help="their pictures (default: --images)")
+    add("--hard-negatives", metavar="MODEL", help="show more of what this bundle finds in the empty pictures")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--detector", help="ccfnet (the default), csp, acsp or shdn")
+    add("--preset", help="lite (the default) or paper")
+    add("--set", action="append", default=[], metavar="FIELD=VALUE", help="change a preset field; repeatable")
+    add("--from", dest="source", metavar="MODEL", help="fine-tune this bundle or run, and export DIR/bundle")
+    add("--backbone-from", metavar="MODEL", help="start the backbone from a bundle or run, not from timm")
+
+    add = parser.add_argument_group("budget").add_argument
+    add("--steps", type=count, help="default: the preset's")
+    add("--minutes", type=span, help="end after this much training time (default with --from: 10)")
+    add("--pause-after", type=span, metavar="MINUTES", help="save and exit early, for a later --resume")
+
+    add = parser.add_argument_group("running").add_argument
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add("--seed", type=at_least(int, 0), help="default: 0")
+    add("--val-every", type=count, metavar="STEPS", help="default: 2000")
+    add("--save-every", type=count, metavar="STEPS", help="default: 250")
+    add("--workers", type=at_least(int, 0), help="loader processes (default: none on the CPU)")
+    add("--cache-mb", type=at_least(int, 0), help="memory for decoded pictures (default: 1024)")
+    add(
+        "--amp",
+        action=argparse.BooleanOptionalAction,
+        help="bfloat16 where the hardware has it (default: on)",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    with needs_extra("train"):
+        from passerby_models.training import processes, start
+        from passerby_models.training.run import Run
+        from passerby_models.training.trainer import Trainer
+
+    given = {field.name: value for field in fields(Run) if (value := getattr(args, field.name, None)) is not None}
+    given |= {name: str(Path(given[name]).absolute()) for name in _PATHS if name in given}
+    state = _resumed(args, given) if args.resume else _started(args, given)
+    options = Run(**state.run)
+    pictures, val = start.read_data(options)
+    if state.history[-1].setdefault("pictures", len(pictures)) != len(pictures):
+        raise InvalidOption(f"the labels have changed since {args.out} began; start a new run with --from {args.out}")
+    if args.hard_negatives:
+        from passerby.runtime.model import Model
+
+        miner = Model.load(args.hard_negatives, "onnxruntime").backend
+        start.add_hard_negatives(state, partial(miner.run, alone=False), pictures)
+    with processes.join(args.device) as place:
+        args.out.mkdir(parents=True, exist_ok=True)
+        finished = Trainer(state, args.out, place).train(pictures, val, args.pause_after)
+    if not place.leads:
+        return
+    if not finished:
+        log.info("Paused at step %d. To go on: passerby train --resume --out %s", state.step, args.out)
+    elif options.source:
+        _finish_fine_tuning(state, options.source, args.out, val)
+    else:
+        log.info("Trained for %d steps. Next: passerby export %s --out BUNDLE", state.step, args.out)
+
+
+def _resumed(args: argparse.Namespace, given: dict[str, Any]) -> "Checkpoint":
+    """The stored run, with the options given now. Its model cannot change."""
+    from passerby_models.training.checkpoint import Checkpoint
+
+    state = Checkpoint.load(args.out)
+    stored = state.design
+    same = args.detector in (None, stored.detector) and args.preset in (None, stored.preset_name)
+    if not same or stored.changed(args.set) != stored:
+        raise InvalidOption(f"{args.out} trains {stored.detector} {stored.preset_name}; --resume cannot change that")
+    if "steps" in given or "minutes" in given:
+        given = {"steps": None, "minutes": None, **given}
+    state.run |= given
+    return state
+
+
+def _started(args: argparse.Namespace, given: dict[str, Any]) -> "Checkpoint":
+    from passerby_models.presets import Design
+    from passerby_models.training import start
+    from passerby_models.training.checkpoint import FILE_NAME
+    from passerby_models.training.run import Run
+
+    if (args.out / FILE_NAME).exists():
+        raise InvalidOption(f"{args.out} holds a run already; add --resume, or choose another --out")
+    if not args.labels:
+        raise InvalidOption("--labels is needed to start a run")
+    if not args.source:
+        design = Design.named(args.detector or "ccfnet", args.preset).changed(args.set)
+        return start.from_scratch(design, Run(**given), args.backbone_from)
+    if args.detector or args.preset or args.backbone_from:
+        raise InvalidOption("--from takes its detector, preset and backbone from the model that it names")
+    defaults: dict[str, Any] = _FINE_TUNING | ({"minutes": None} if args.steps else {})
+    return start.from_trained(args.source, args.set, Run(**defaults | given))
+
+
+def _finish_fine_tuning(state: "Checkpoint", source: str, out: Path, val: list["LabelledPicture"]) -> None:
+    from passerby.runtime.detector import Detector
+    from passerby_export.bundling import write_bundle
+    from passerby_models.evaluation.miss_rate import evaluate, table
+    from passerby_models.evaluation.running import detect_all
+    from passerby_models.training.start import is_bundle
+
+    bundle = write_bundle(state, out / "bundle", val)
+    for title, model in (("Before", source), ("After", str(bundle.folder))):
+        if is_bundle(model):
+            detect = partial(Detector(model, backend="onnxruntime").detect, min_confidence=0.0)
+            print(f"{title}, on {len(val)} held-out pictures:\n{table(evaluate(val, detect_all(detect, val)))}\n")
+    print(f"To serve it: passerby serve --model {bundle.folder}")

@@ -1,0 +1,56 @@
+"""The routes that describe the service: models, health and metrics."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from passerby.errors import Unavailable
+from passerby.rest.exchange import key_of, service_of
+from passerby.rest.schemas import Failure, Health, ModelInfo, Models
+
+router = APIRouter()
+
+_KEYED: dict[int | str, dict[str, Any]] = {401: {"model": Failure}}
+_UNHEALTHY: dict[int | str, dict[str, Any]] = {503: {"model": Failure}}
+
+
+@router.get("/models", summary="The models and what runs them", responses=_KEYED)
+async def models(request: Request) -> Models:
+    service = service_of(request)
+    service.authorize(key_of(request))
+    listed = [
+        ModelInfo(
+            name=name,
+            detector=model.bundle.design["detector"],
+            preset=model.bundle.design["preset"],
+            min_confidence=model.bundle.calibration.min_confidence,
+            backend=model.backend.name,
+            precision=model.backend.precision,
+            passed_over=model.passed_over,
+        )
+        for name, model in service.models.items()
+    ]
+    return Models(default=listed[0].name, models=listed)
+
+
+@router.get("/health/live", summary="Whether the workers are sound", responses=_UNHEALTHY)
+async def live(request: Request) -> Health:
+    if failure := service_of(request).batcher.failure:
+        raise Unavailable(failure)
+    return Health(status="ok")
+
+
+@router.get("/health/ready", summary="Whether new work is accepted", responses=_UNHEALTHY)
+async def ready(request: Request) -> Health:
+    service = service_of(request)
+    if not service.ready:
+        raise Unavailable(service.batcher.failure or "the service is shutting down")
+    return Health(status="ok")
+
+
+@router.get("/metrics", summary="Prometheus metrics", response_class=Response, responses=_KEYED)
+async def metrics(request: Request) -> Response:
+    service = service_of(request)
+    service.authorize(key_of(request))
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

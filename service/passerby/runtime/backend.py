@@ -1,0 +1,28 @@
+"""What a back end is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from passerby.vision.views import ViewInput, ViewOutput
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    threads: int
+    """The cores that it may use."""
+    precision: str = "auto"
+
+
+class Backend(Protocol):
+    """Runs one model's graph: network, decoding and NMS."""
+
+    name: str
+    precision: str
+    lanes: int
+    """How many calls to `run` are worth having under way at once. Any number is safe."""
+    batch_pixels: int
+    """The input pixels up to which a larger batch pays."""
+
+    def run(self, views: Sequence[ViewInput], alone: bool = True) -> list[ViewOutput]:
+        """Run views of one shape. `alone` says that no other work waits, so the call may take every core."""

@@ -1,0 +1,47 @@
+"""Proof that a back end finds what the float32 graph finds, on a built-in picture."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from passerby.errors import BackendError
+from passerby.vision.picture import EncodedPicture, resize
+from passerby.vision.plan import UNBOUNDED
+from passerby.vision.search import RunViews
+from passerby.vision.views import ViewInput, ViewOutput
+
+PICTURE = Path(__file__).with_name("selfcheck.jpg")
+"""A man with a camera, by Lav Varshney (CC0)."""
+
+_CONFIDENT = 0.35
+_SCORE_TOLERANCE = 0.15
+_BOX_TOLERANCE = 0.2
+"""As a share of the box's longer side."""
+
+
+@cache
+def sample_views() -> tuple[ViewInput, ...]:
+    """The picture at two sizes, as one batch."""
+    pixels = EncodedPicture(PICTURE.read_bytes()).pixels()
+    return tuple(ViewInput(resize(pixels, (side, side)), (256, 192), (0.02, 0, UNBOUNDED)) for side in (160, 80))
+
+
+def check(run_views: RunViews, expected: Sequence[ViewOutput]) -> None:
+    """Raise `BackendError` unless `run_views` agrees with `expected` on `sample_views()`."""
+    for got, wanted in zip(run_views(sample_views()), expected, strict=True):
+        if not (np.isfinite(got.xyxy).all() and np.isfinite(got.scores).all()):
+            raise BackendError("its self-check gave values that are not finite")
+        if not _has_all(got, wanted):
+            raise BackendError("its self-check missed a person that the float32 graph finds")
+        if not _has_all(wanted, got):
+            raise BackendError("its self-check found a person that the float32 graph does not")
+
+
+def _has_all(found: ViewOutput, wanted: ViewOutput) -> bool:
+    for box, score in zip(wanted.xyxy, wanted.scores, strict=True):
+        near = np.abs(found.xyxy - box).max(1) <= _BOX_TOLERANCE * (box[2:] - box[:2]).max()
+        if score >= _CONFIDENT and not (found.scores[near] >= score - _SCORE_TOLERANCE).any():
+            return False
+    return True

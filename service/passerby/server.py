@@ -1,0 +1,102 @@
+"""The serving process: its listeners, its watch on the workers, and its orderly end."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+import socket
+import ssl
+from collections.abc import Iterator
+
+import uvicorn
+
+from passerby.errors import InvalidOption, PasserbyError
+from passerby.rest.app import create_app
+from passerby.serving import logs
+from passerby.serving.service import Service
+from passerby.serving.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_WATCH_SECONDS = 0.1
+
+
+class _HttpServer(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # `serve` handles them, for every transport at once.
+
+
+def serve(settings: Settings) -> None:
+    """Run until SIGINT or SIGTERM, then finish the accepted work and return."""
+    logs.configure(settings.log_format)
+    _check_tls(settings)
+    signals: list[int] = []
+    with _bind(settings.host, settings.port) as listener:
+        service = Service(settings)
+        config = uvicorn.Config(
+            create_app(service),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=75,  # Longer than a proxy's, so that the proxy is the one to close.
+            timeout_graceful_shutdown=1,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+        )
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: signals.append(number))
+        gc.freeze()  # What is loaded by now stays, so collections need not walk it.
+        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+            runner.run(_run(service, _HttpServer(config), listener, signals))
+
+
+async def _run(service: Service, http: _HttpServer, listener: socket.socket, signals: list[int]) -> None:
+    settings = service.settings
+    serving = asyncio.create_task(http.serve([listener]))
+    while not (http.started or serving.done()):
+        await asyncio.sleep(0.005)
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    addresses = {"http": f"{'https' if settings.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}"}
+    log.info("Ready", extra={"fields": addresses})
+
+    while not (signals or serving.done()):
+        await asyncio.sleep(_WATCH_SECONDS)
+        if service.alive:
+            service.batcher.check()
+            if not service.alive:
+                log.error("Unhealthy", extra={"fields": {"cause": service.batcher.failure}})
+
+    log.info("Draining")
+    service.admission.closed = True
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(settings.drain_seconds):
+            while service.admission.pictures and len(signals) < 2:
+                await asyncio.sleep(0.01)
+    service.batcher.stop("the service shut down before this picture's turn; try again", wait=2)
+    http.should_exit = True
+    await serving
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Claim the port before the models load. Connections are refused until the server listens."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise PasserbyError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    return listener
+
+
+def _check_tls(settings: Settings) -> None:
+    if settings.tls_cert:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, "")
+        except ssl.SSLError as error:
+            raise InvalidOption(f"--tls-cert and --tls-key are not a matching, unencrypted PEM pair: {error}") from None

@@ -1,0 +1,73 @@
+"""The service as the transports see it."""
+
+import asyncio
+import hmac
+from collections.abc import Hashable
+
+import cv2
+
+from passerby.cores import usable_cores
+from passerby.errors import InvalidOption, Unauthorized, UnknownModel
+from passerby.runtime.bundle import SHIPPED
+from passerby.runtime.model import Model
+from passerby.serving.admission import Admission
+from passerby.serving.batcher import Batcher
+from passerby.serving.job import Job
+from passerby.serving.metrics import Metrics
+from passerby.serving.settings import Settings
+from passerby.vision.detections import Detections
+from passerby.vision.options import Options
+from passerby.vision.picture import Picture
+
+
+class Service:
+    """A transport calls `authorize`, takes a permit from `admission`, and holds it while it awaits `detect`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.metrics = Metrics()
+        self.models: dict[str, Model] = {}
+        """The default first."""
+        threads = settings.threads or usable_cores()
+        for source in dict.fromkeys([*settings.model, *SHIPPED]):
+            if source not in settings.model and source in self.models:
+                continue  # The operator's own bundle has taken a shipped name.
+            model = Model.load(source, settings.backend, settings.precision, threads)
+            name = model.bundle.name
+            if self.models.setdefault(name, model) is not model:
+                raise InvalidOption(f"two models are named {name!r}; rename one folder")
+            self.metrics.model_info.labels(name, model.backend.name, model.backend.precision).set(1)
+        self.admission = Admission(settings.max_queue, settings.max_queue_bytes)
+        self.metrics.queued.set_function(lambda: self.admission.pictures)
+        cv2.setNumThreads(0)  # The workers already fill the cores.
+        self.batcher = Batcher(threads, settings, self.metrics)
+
+    @property
+    def alive(self) -> bool:
+        return self.batcher.failure is None
+
+    @property
+    def ready(self) -> bool:
+        return self.alive and not self.admission.closed
+
+    def authorize(self, key: str | bytes | None) -> None:
+        if self.settings.api_key is None:
+            return
+        sent = key.encode(errors="replace") if isinstance(key, str) else key or b""
+        if not hmac.compare_digest(sent, self.settings.api_key.get_secret_value().encode()):
+            raise Unauthorized("the API key is wrong" if sent else "this service needs an API key")
+
+    def model(self, name: str | None = None) -> Model:
+        if not name:
+            return next(iter(self.models.values()))
+        if name not in self.models:
+            raise UnknownModel(f"no model is named {name[:80]!r}; choose from {', '.join(self.models)}")
+        return self.models[name]
+
+    def detect(
+        self, picture: bytes | Picture, model: Model, options: Options, source: Hashable = None
+    ) -> asyncio.Future[Detections]:
+        """Queue a picture. Cancel the future to drop it. Pictures of one `source` share one turn."""
+        job = Job(model, picture, options)
+        self.batcher.submit(job, source)
+        return asyncio.wrap_future(job.result)
