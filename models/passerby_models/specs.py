@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from passerby.errors import InvalidOption
+
 
 @dataclass(frozen=True)
 class BackboneSpec:
@@ -37,6 +39,12 @@ class Recipe:
     """The range of scales for a whole picture."""
     min_height: float = 16.0
     """People drawn lower than this are ignored."""
+
+    def __post_init__(self) -> None:
+        if any(side < 64 or side % 32 for side in self.crop_wh):
+            raise InvalidOption(f"recipe.crop_wh must be multiples of 32 from 64, not {self.crop_wh}")
+        if min(self.batch, self.steps) < 1 or min(self.rate, self.backbone_rate) < 0 or not 0 <= self.ema < 1:
+            raise InvalidOption("a recipe needs a positive batch and steps, rates from 0, and an ema from 0 to 1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +84,7 @@ LITE_RECIPE = Recipe(
     batch=12,
     steps=60_000,
     rate=3e-3,
-    backbone_rate=3e-3,
+    backbone_rate=1.5e-3,
     optimizer="muon",
     weight_decay=0.03,
     decay=True,

@@ -12,7 +12,7 @@ _LEVELS = np.linspace(0, 1, 256, dtype=np.float32)[:, None, None]
 def relight(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     """Gamma, gain, a colour cast, haze or dusk, and washed-out colour."""
     gamma, gain, haze, dusk, fade = rng.random(5).tolist()
-    gain = 0.2 + 0.4 * gain if dusk < 0.14 else 0.7 + 0.55 * gain
+    gain = 0.2 + 0.4 * gain if dusk < 0.16 and pixels[::8, ::8].mean() > 80 else 0.7 + 0.55 * gain
     haze = max(0.0, haze - 0.6)
     cast = (255 * gain * (1 - haze) * (1 + 0.05 * rng.standard_normal(3))).astype(np.float32)
     table = (_LEVELS ** (0.7 * 2**gamma) * cast + 140 * haze).clip(0, 255).astype(np.uint8)

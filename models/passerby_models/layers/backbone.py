@@ -54,6 +54,12 @@ class Backbone(nn.Module):
             self.channels = [level.shape[1] for level in self.eval()(torch.zeros(1, 64, 64, 3))]
         self.train()
 
+    def end_at(self, level: int) -> None:
+        """Drop the stages after C`level`, which nothing reads."""
+        count = self.names.index(self.taps[level - 2]) + 1
+        self.names, self.stages = self.names[:count], self.stages[:count]
+        self.frozen = [index for index in self.frozen if index < count]
+
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
         for index in self.frozen:

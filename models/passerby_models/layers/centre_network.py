@@ -59,6 +59,7 @@ class CentreNetwork(Network):
         super().__init__()
         self.preset = preset
         self.backbone = backbone
+        backbone.end_at(max(preset.levels))
         self.neck = neck
         self.head = CentreHead(preset)
         self.decoder = CentreDecode(preset.nms_iou, relative=preset.dense)

@@ -16,7 +16,7 @@ MANIFEST = "model.json"
 GRAPHS = {"float32": "model.onnx", "int8": "model.int8.onnx"}
 WEIGHTS = "weights.safetensors"
 
-SHIPPED = ("ccfnet",)
+SHIPPED = ("ccfnet", "acsp", "shdn")
 """The models in the package, the default first."""
 _SHIPPED_FOLDER = Path(__file__).parents[1] / "weights"
 

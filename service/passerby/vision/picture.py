@@ -1,6 +1,7 @@
 """From bytes or an array to upright RGB pixels."""
 
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -91,7 +92,8 @@ class EncodedPicture:
             turn = 1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         except UnidentifiedImageError:
             raise UnsupportedFormat(
-                f"these {len(data)} bytes do not start as a picture in a supported format ({', '.join(FORMATS)})"
+                f"these {len(data)} bytes are not a picture in a supported format ({', '.join(FORMATS)}), "
+                "or its header is damaged or cut short"
             ) from None
         except Image.DecompressionBombError:
             raise LimitExceeded(f"the picture is over the limit of {max_pixels:,} pixels") from None
@@ -119,10 +121,14 @@ class EncodedPicture:
         try:
             return simplejpeg.decode_jpeg(self.data, min_width=width // factor, min_height=height // factor)
         except ValueError as error:
-            if "premature end" in str(error).lower():
+            if re.search("premature end|bad huffman|instead of rst", str(error), re.IGNORECASE):
                 raise
-            # TurboJPEG refuses whole pictures with stray bytes or rare subsampling, which cameras do send.
-            return to_rgb(self._image)
+        # TurboJPEG refuses whole pictures with stray bytes or rare subsampling, which cameras do send. Pillow
+        # reads those, but also paints missing data mid-grey without a word.
+        pixels = to_rgb(self._image)
+        if (pixels[-1, -8:] == 128).all():
+            raise ValueError("its data ends before its last row")
+        return pixels
 
 
 PictureLike = bytes | bytearray | memoryview | str | Path | Image.Image | Pixels

@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from passerby.errors import DataError
+from passerby.vision.views import ViewOutput
+from passerby_models.data import appearance
+from passerby_models.data.crops import Crops
+from passerby_models.data.crowding import add_passer
+from passerby_models.data.labels import LabelledPicture
+from passerby_models.data.mining import mine
+from passerby_models.data.store import PictureStore
+from passerby_models.specs import LITE_RECIPE
+from tests.pictures import encode
+
+
+def labelled(path, boxes, ignore=False):
+    """A black picture with its boxes painted white."""
+    pixels = np.zeros((300, 400, 3), np.uint8)
+    for left, top, right, bottom in boxes:
+        pixels[top:bottom, left:right] = 255
+    path.write_bytes(encode(pixels, "PNG"))
+    return LabelledPicture(
+        0, path, np.array(boxes, float).reshape(-1, 4), np.full(len(boxes), ignore), np.ones(len(boxes))
+    )
+
+
+@pytest.mark.parametrize("mosaic", [True, False])
+def test_boxes_follow_their_pixels_and_nobody_becomes_background(tmp_path, monkeypatch, mosaic):
+    for name in ("relight", "degrade", "rebrighten"):
+        monkeypatch.setattr(appearance, name, lambda pixels, rng: pixels)
+    monkeypatch.setattr("passerby_models.data.crops.add_passer", lambda canvas, rows, rng: rows)
+    picture = labelled(tmp_path / "a.png", [(40, 50, 130, 200), (300, 100, 312, 118), (200, 220, 250, 300)])
+    crops, rng, people = Crops([picture], replace(LITE_RECIPE, mosaic=mosaic), 2**24), np.random.default_rng(0), 0
+    for _ in range(100):
+        pixels, rows = crops.draw(rng)
+        white = pixels[..., 0] > 200
+        for left, top, right, bottom, ignored in rows.round().astype(int):
+            assert ignored or bottom - top >= LITE_RECIPE.min_height - 1
+            assert (pixels[top + 2 : max(bottom - 2, 0), left + 2 : max(right - 2, 0)] > 200).all()
+            white[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1] = False
+            people += not ignored
+        assert not (white[1:, 1:] & white[:-1, :-1]).any()
+    assert people > 50
+
+
+def test_a_pasted_passer_is_labelled_where_it_lands():
+    rng, added = np.random.default_rng(0), 0
+    for _ in range(20):
+        canvas = np.zeros((200, 200, 3), np.uint8)
+        canvas[50:110, 80:104] = 255
+        before = canvas.copy()
+        rows = add_passer(canvas, np.array([[80.0, 50, 104, 110, 0]]), rng)
+        left, top, right, bottom = rows[-1, :4].astype(int)
+        assert canvas[(top + bottom) // 2, (left + right) // 2, 0] > 200
+        canvas[top:bottom, left:right] = before[top:bottom, left:right]
+        assert (canvas == before).all()
+        added += len(rows) - 1
+    assert added == 20
+
+
+def test_only_empty_pictures_are_mined(tmp_path):
+    def fake_network(views):
+        return [ViewOutput(np.array([[7.0, 7, 14, 35]], np.float32), np.array([0.6], np.float32), 0.0)]
+
+    rows = mine(fake_network, [labelled(tmp_path / "a.png", [(0, 0, 20, 50)]), labelled(tmp_path / "b.png", [])])
+    assert set(rows[:, 0]) == {1}
+    assert rows[0].tolist() == pytest.approx([1, 10, 10, 20, 50, 0.7, 0.6])
+
+
+def test_the_store_keeps_to_its_budget(tmp_path):
+    store = PictureStore([labelled(tmp_path / "a.png", [])] * 20, 1_000_000)
+    for index in range(20):
+        assert store.get(index, 0.4)[0].shape == (150, 200, 3)
+        assert sum(pixels.nbytes for pixels, _ in store._kept.values()) <= 1_000_000
+
+
+def test_labels_with_no_person_are_refused(tmp_path):
+    with pytest.raises(DataError, match="no person"):
+        Crops([labelled(tmp_path / "a.png", [(0, 0, 20, 50)], ignore=True)], LITE_RECIPE, 0)

@@ -1,0 +1,153 @@
+"""`passerby train` and `passerby export`, as users run them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import passerby
+from passerby.cli.main import main
+from passerby_models.training.checkpoint import FILE_NAME, Checkpoint
+from tests.datasets import write_coco
+from tests.pictures import ious, scene
+from tests.servers import PASSERBY, serving, wait_for
+
+SMALL = ["--set", "recipe.batch=2", "--set", "recipe.crop_wh=[96,128]", "--set", "backbone.pretrained=false"]
+ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
+
+
+@pytest.fixture(scope="module")
+def labels(tmp_path_factory):
+    return str(write_coco(tmp_path_factory.mktemp("data")))
+
+
+def train(out, *flags):
+    return main(["train", "--out", str(out), *map(str, flags)])
+
+
+def assert_same(one, other):
+    assert one.keys() == other.keys()
+    assert all(torch.equal(one[name], other[name]) for name in one)
+
+
+@pytest.mark.parametrize("detector", ["ccfnet", "shdn"])
+def test_a_paused_run_ends_as_an_unbroken_one(tmp_path, labels, detector):
+    flags = ["--labels", labels, "--detector", detector, "--steps", 6, *SMALL]
+    assert train(tmp_path / "whole", *flags) == 0
+    assert train(tmp_path / "parts", *flags, "--pause-after", 0.001) == 0
+    assert 0 < Checkpoint.load(tmp_path / "parts").step < 6
+    assert train(tmp_path / "parts", "--resume") == 0
+    whole, parts = (Checkpoint.load(tmp_path / name) for name in ("whole", "parts"))
+    assert parts.step == 6
+    assert_same(whole.tensors["ema"], parts.tensors["ema"])
+
+
+def test_a_run_killed_while_it_saves_resumes(tmp_path, labels):
+    die_in_third_save = """
+import os, signal, sys
+from passerby.cli.main import main
+saves, fsync = [], os.fsync
+def dying(descriptor):
+    saves.append(descriptor)
+    if len(saves) == 3:
+        os.ftruncate(descriptor, 1000)
+        os.kill(os.getpid(), signal.SIGKILL)
+    fsync(descriptor)
+os.fsync = dying
+main(sys.argv[1:])
+"""
+    flags = ["train", "--out", tmp_path, "--labels", labels, "--steps", "5", "--save-every", "1", *SMALL]
+    assert subprocess.run([sys.executable, "-c", die_in_third_save, *flags]).returncode == -signal.SIGKILL
+    assert Checkpoint.load(tmp_path).step == 2
+    assert train(tmp_path, "--resume") == 0
+    assert Checkpoint.load(tmp_path).step == 5
+
+
+def test_sigterm_saves_and_exits(tmp_path, labels):
+    flags = ["train", "--out", tmp_path, "--labels", labels, "--save-every", "3", *SMALL]
+    with subprocess.Popen([*PASSERBY, *flags], stderr=subprocess.PIPE, text=True, env=ONE_THREAD) as process:
+        wait_for((tmp_path / FILE_NAME).exists, 120)
+        process.terminate()
+        assert f"Paused at step {(process.wait(), Checkpoint.load(tmp_path).step)[1]}" in process.stderr.read()
+    assert process.returncode == 0
+
+
+def test_two_processes_end_with_equal_weights(tmp_path, labels):
+    script = tmp_path / "both.py"
+    script.write_text("""
+import os, sys
+from safetensors.torch import save_file
+from passerby.cli.main import main
+from passerby_models.training.trainer import Trainer
+train = Trainer.train
+def recording(self, *args):
+    finished = train(self, *args)
+    weights = {name: value.contiguous() for name, value in self.network.named_parameters()}
+    save_file(weights, self.folder / f"rank{os.environ['RANK']}")
+    return finished
+Trainer.train = recording
+sys.exit(main(sys.argv[1:]))
+""")
+    flags = ["--labels", labels, "--detector", "shdn", "--steps", "4", *SMALL]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
+    torchrun += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    environment = {**ONE_THREAD, "GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else ONE_THREAD
+    subprocess.run([*torchrun, script, "train", "--out", tmp_path / "two", *flags], check=True, env=environment)
+    first, second = (load_file(tmp_path / "two" / f"rank{rank}") for rank in (0, 1))
+    assert_same(first, second)
+
+    assert train(tmp_path / "one", *flags) == 0  # The second process's crops must have counted.
+    name = "head.layers.4.weight"
+    assert not torch.allclose(Checkpoint.load(tmp_path / "one").tensors["model"][name], first[name])
+
+
+def test_a_time_budget_validates_and_draws_curves(tmp_path, labels, capsys):
+    assert train(tmp_path, "--labels", labels, "--val", labels, "--minutes", 0.01, *SMALL) == 0
+    assert "miss rate all" in capsys.readouterr().err
+    assert {"train/loss", "miss_rate/all"} <= set(EventAccumulator(str(tmp_path)).Reload().Tags()["scalars"])
+
+
+def test_fine_tuning_ends_in_a_bundle_that_serves(tmp_path, labels, capsys):
+    assert train(tmp_path / "door", "--from", "ccfnet", "--labels", labels, "--steps", 20, *SMALL[:2]) == 0
+    printed = capsys.readouterr().out
+    assert "Before, on 2 held-out" in printed and "After, on 2 held-out" in printed
+    bundle = printed.split("--model ")[1].strip()
+    pixels, people = scene((320, 240), [(60, 40, 120)])
+    assert ious(passerby.Detector(bundle).detect(pixels, min_confidence=0.1).xyxy[0], people) > 0.5
+    with serving("--model", bundle) as server:
+        listed = server.http.get("/models").json()
+    assert listed["default"] == "bundle" and "ccfnet" in [model["name"] for model in listed["models"]]
+
+    export = ["export", str(tmp_path / "door"), "--out", bundle, "--no-int8"]
+    assert main(export) == 1 and "--force" in capsys.readouterr().err
+    assert main([*export, "--force"]) == 0
+    assert passerby.Detector(bundle).model.bundle.precisions == ["float32"]
+
+
+def test_mistakes_are_named_before_training(tmp_path, labels, capsys):
+    def refused(out, *flags):
+        assert train(out, *flags) == 1
+        return capsys.readouterr().err
+
+    missing = write_coco(tmp_path / "data")
+    (missing.parent / "3.jpg").unlink()
+    assert "3.jpg" in refused(tmp_path / "run", "--labels", missing, *SMALL)
+    assert not (tmp_path / "run").exists()
+    assert "no checkpoint" in refused(tmp_path / "run", "--resume")
+    assert "multiples of 32" in refused(tmp_path / "run", "--labels", labels, "--set", "recipe.crop_wh=[100,100]")
+
+    assert train(tmp_path / "run", "--labels", labels, "--steps", 1, *SMALL) == 0
+    assert "--resume" in refused(tmp_path / "run", "--labels", labels)
+    assert "cannot change" in refused(tmp_path / "run", "--resume", "--set", "gsmap=false")
+
+    checkpoint = tmp_path / "run" / FILE_NAME
+    save_file({"a/b": torch.zeros(1)}, checkpoint, {"passerby": json.dumps({"format_version": 2})})
+    assert "upgrade" in refused(tmp_path / "run", "--resume")
+    checkpoint.write_bytes(b"not a checkpoint")
+    assert "damaged" in refused(tmp_path / "run", "--resume")

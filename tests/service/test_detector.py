@@ -1,0 +1,134 @@
+"""The shipped weights, in process."""
+
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import passerby
+from passerby.errors import BackendError, BundleError, InvalidOption
+from passerby.runtime import selfcheck
+from passerby.runtime.bundle import SHIPPED, Bundle
+from tests.pictures import astronaut, camera, encode, ious, nobody, scene
+
+
+@pytest.fixture(scope="module", params=SHIPPED)
+def shipped(request):
+    return passerby.Detector(request.param)
+
+
+def test_finds_the_astronaut_and_nobody_in_the_coffee(shipped):
+    assert ious(shipped.detect(astronaut()).xyxy[0], (20, 15, 365, 512)) > 0.5
+    assert len(shipped.detect(nobody())) == 0
+
+
+@pytest.mark.parametrize("size", [(640, 480), (1, 1), (8000, 20), (20, 8000), (3775, 1571)])
+@pytest.mark.parametrize("tone", [0, 114, 255])
+def test_a_blank_picture_of_any_shape_holds_nobody(shipped, size, tone):
+    found = shipped.detect(np.full((*size[::-1], 3), tone, np.uint8))
+    assert (len(found), found.truncated, found.size_wh) == (0, False, size)
+
+
+@pytest.mark.parametrize("height", [50, 90, 150, 190, 260, 420])
+def test_one_box_for_one_person(detector, height):
+    pixels, people = scene((640, 480), [(100, 480 - height, height)])
+    found = detector.detect(pixels)
+    assert len(found) == 1 and ious(found.xyxy, people) > 0.5
+
+
+def test_people_from_20_px_to_the_full_frame(detector, shared_data):
+    """The same pedestrians, cut out with some ground round them and scaled to each height."""
+    folder = shared_data / "inria-test"
+    labels = json.loads((folder / "labels.json").read_text())
+    names = {image["id"]: image["file_name"] for image in labels["images"]}
+    people = [entry for entry in labels["annotations"] if not entry["ignore"] and entry["height"] > 200][::6]
+    for height in (20, 28, 60, 140, 200, 320, 480):
+        found = 0
+        for person in people:
+            image = Image.open(folder / "images" / names[person["image_id"]])
+            scale = height / person["height"]
+            left, top, width, _ = np.array(person["bbox"]) * scale
+            frame = Image.new("RGB", (640, 480), (120, 120, 120))
+            top_left = (round(320 - width / 2 - left), round(240 - height / 2 - top))
+            frame.paste(image.resize((round(image.width * scale), round(image.height * scale))), top_left)
+            wanted = (320 - width / 2, 240 - height / 2, 320 + width / 2, 240 + height / 2)
+            found += (ious(detector.detect(frame, min_confidence=0.3).xyxy, wanted) > 0.5).any()
+        assert found / len(people) >= (0.6 if height == 20 else 0.8), height
+
+
+def test_tiles_find_people_on_their_seams(detector):
+    pixels, people = scene((3840, 2160), [(890 + 928 * n, 970 + 30 * n, 120) for n in range(3)] + [(2900, 1250, 900)])
+    found = detector.detect(pixels, min_height=20, min_confidence=0.4)
+    assert ((ious(found.xyxy, people) > 0.4).sum(0) == 1).all()
+
+
+def test_a_crowd_is_all_found_or_truncated(shipped):
+    pixels, people = scene((1280, 1280), [(51 * x, 8 + 63 * y, 44) for x in range(25) for y in range(20)])
+    found = shipped.detect(pixels, min_confidence=0.05)
+    assert found.truncated or (ious(found.xyxy, people).max(0) > 0.4).all()
+
+
+def test_a_threshold_only_filters(shipped):
+    pixels, _ = scene((640, 480), [(20 + 90 * n, 100, 30 + 8 * n) for n in range(6)])
+    everything, confident = (shipped.detect(pixels, min_confidence=value) for value in (0, 0.2))
+    assert len(confident) and np.array_equal(confident.xyxy, everything.xyxy[everything.confidence >= 0.2])
+
+
+def test_every_kind_of_input_and_many_threads_agree(detector, tmp_path):
+    data = encode(camera(), "PNG")
+    (path := tmp_path / "a.png").write_bytes(data)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(detector.detect, [data, path, str(path), Image.open(path), camera(), bytearray(data)]))
+    assert len(results[0]) and all(result.to_dict() == results[0].to_dict() for result in results)
+
+
+def test_detection_imports_no_torch():
+    code = "import passerby, sys, os; passerby.Detector(); assert 'torch' not in sys.modules"
+    code += "; assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
+    assert subprocess.run([sys.executable, "-c", code], env={}).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("model.int8.onnx", lambda data: data[:-1], "hash"),
+        ("weights.safetensors", lambda data: b"", "hash"),
+        ("model.onnx", None, "lacks model.onnx"),
+        ("model.json", None, "neither a shipped model"),
+        ("model.json", lambda data: data[:200], "damaged"),
+        ("model.json", lambda data: b"[]", "damaged"),
+        ("model.json", lambda data: data.replace(b'"slope": [\n      ', b'"slope": [-'), "positive slopes"),
+        ("model.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 2'), "upgrade"),
+    ],
+)
+def test_a_bad_bundle_is_refused_with_the_cause(tmp_path, name, change, cause):
+    path = shutil.copytree(Bundle.open("ccfnet").folder, tmp_path / "copy") / name
+    path.write_bytes(change(path.read_bytes())) if change else path.unlink()
+    with pytest.raises(BundleError, match=cause):
+        passerby.Detector(path.parent)
+
+
+def test_an_unknown_back_end_is_refused():
+    with pytest.raises(InvalidOption, match="onnxruntime"):
+        passerby.Detector(backend="abacus")
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda output: output._replace(scores=output.scores * np.nan),
+        lambda output: output._replace(xyxy=output.xyxy[:0], scores=output.scores[:0]),
+        lambda output: output._replace(xyxy=output.xyxy + 60),
+    ],
+    ids=["nan", "nothing", "misplaced"],
+)
+def test_the_self_check_catches_a_broken_graph(shipped, spoil):
+    expected = shipped.model.backend.run(selfcheck.sample_views())
+    selfcheck.check(shipped.model.backend.run, expected)
+    with pytest.raises(BackendError, match="self-check"):
+        selfcheck.check(lambda views: [spoil(output) for output in expected], expected)
