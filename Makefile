@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint clean
+.PHONY: serve test lint proto clean
 
 serve: $(VENV)/.base
 	$(BIN)/passerby serve $(ARGS)
@@ -15,6 +15,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The oldest supported compiler, because generated code refuses a runtime older than itself.
+proto: | $(BIN)/pip
+	$(PYTHON) -m venv $(VENV)/protoc
+	$(VENV)/protoc/bin/pip install grpcio-tools==1.76.0
+	$(VENV)/protoc/bin/python -m grpc_tools.protoc -Iproto --python_out=service --pyi_out=service \
+		--grpc_python_out=service proto/passerby/v1/detector.proto
 
 clean:
 	rm -rf $(VENV) dist

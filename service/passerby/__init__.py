@@ -8,16 +8,24 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
+    from passerby.client.clients import AsyncClient, Client
+    from passerby.client.frames import Frame, Result
     from passerby.errors import PasserbyError
     from passerby.runtime.detector import Detector
     from passerby.vision.detections import Detections
+    from passerby.vision.raw import RawPicture
 
-__all__ = ["Detections", "Detector", "PasserbyError"]
+__all__ = ["AsyncClient", "Client", "Detections", "Detector", "Frame", "PasserbyError", "RawPicture", "Result"]
 
 _HOMES = {
+    "AsyncClient": "passerby.client.clients",
+    "Client": "passerby.client.clients",
     "Detections": "passerby.vision.detections",
     "Detector": "passerby.runtime.detector",
+    "Frame": "passerby.client.frames",
     "PasserbyError": "passerby.errors",
+    "RawPicture": "passerby.vision.raw",
+    "Result": "passerby.client.frames",
 }
 
 

@@ -11,8 +11,10 @@ from collections.abc import Iterator
 
 import uvicorn
 
+from passerby.addresses import with_port
 from passerby.errors import InvalidOption, PasserbyError
 from passerby.rest.app import create_app
+from passerby.rpc.listener import RpcListener
 from passerby.serving import logs
 from passerby.serving.service import Service
 from passerby.serving.settings import Settings
@@ -33,7 +35,7 @@ def serve(settings: Settings) -> None:
     logs.configure(settings.log_format)
     _check_tls(settings)
     signals: list[int] = []
-    with _bind(settings.host, settings.port) as listener:
+    with _bind(settings.host, settings.port) as listener, _bind(settings.host, settings.grpc_port) as claim:
         service = Service(settings)
         config = uvicorn.Config(
             create_app(service),
@@ -52,16 +54,23 @@ def serve(settings: Settings) -> None:
             signal.signal(number, lambda number, _: signals.append(number))
         gc.freeze()  # What is loaded by now stays, so collections need not walk it.
         with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-            runner.run(_run(service, _HttpServer(config), listener, signals))
+            runner.run(_run(service, _HttpServer(config), listener, claim, signals))
 
 
-async def _run(service: Service, http: _HttpServer, listener: socket.socket, signals: list[int]) -> None:
+async def _run(
+    service: Service, http: _HttpServer, listener: socket.socket, claim: socket.socket, signals: list[int]
+) -> None:
     settings = service.settings
+    rpc, (grpc_host, grpc_port, *_) = RpcListener(service), claim.getsockname()
+    claim.close()  # gRPC opens a socket of its own.
+    await rpc.start(grpc_host, grpc_port)
     serving = asyncio.create_task(http.serve([listener]))
     while not (http.started or serving.done()):
         await asyncio.sleep(0.005)
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    addresses = {"http": f"{'https' if settings.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}"}
+    addresses = {
+        "http": f"{'https' if settings.tls_cert else 'http'}://{with_port(settings.host, listener.getsockname()[1])}",
+        "grpc": with_port(settings.host, grpc_port),
+    }
     log.info("Ready", extra={"fields": addresses})
 
     while not (signals or serving.done()):
@@ -70,16 +79,18 @@ async def _run(service: Service, http: _HttpServer, listener: socket.socket, sig
             service.batcher.check()
             if not service.alive:
                 log.error("Unhealthy", extra={"fields": {"cause": service.batcher.failure}})
+        await rpc.follow_readiness()
 
     log.info("Draining")
     service.admission.closed = True
+    await rpc.follow_readiness()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(settings.drain_seconds):
             while service.admission.pictures and len(signals) < 2:
                 await asyncio.sleep(0.01)
     service.batcher.stop("the service shut down before this picture's turn; try again", wait=2)
     http.should_exit = True
-    await serving
+    await asyncio.gather(serving, rpc.stop())
 
 
 def _bind(host: str, port: int) -> socket.socket:

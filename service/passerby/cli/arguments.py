@@ -1,10 +1,14 @@
-"""What several commands' arguments have in common."""
+"""What several commands' arguments and output have in common."""
 
 import argparse
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from typing import Any
+
+import orjson
 
 from passerby.errors import PasserbyError
 from passerby.vision.options import OptionKeywords, Options
@@ -39,11 +43,23 @@ def add_detection_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_rate_cap(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fps", type=at_least(float, 0.001), metavar="N", help="examine at most this many frames a second of video"
+    )
+
+
 def detection_options(args: argparse.Namespace) -> OptionKeywords:
     """The options as keywords, already checked."""
     keywords = {field.name: getattr(args, field.name) for field in fields(Options)}
     Options(**keywords)
     return keywords  # type: ignore[return-value]
+
+
+def print_line(line: dict[str, Any]) -> None:
+    """One line of JSON, whole and at once. Any thread may call it."""
+    sys.stdout.buffer.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+    sys.stdout.buffer.flush()
 
 
 @contextmanager

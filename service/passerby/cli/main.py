@@ -2,24 +2,34 @@
 
 import argparse
 import logging
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from passerby.errors import PasserbyError
 
 COMMANDS = {
     "serve": "Serve the detectors",
-    "detect": "Find people in pictures, with no server",
+    "detect": "Find people in pictures and video, with no server",
+    "camera": "Stream cameras or video files to a running service",
     "train": "Train a detector, or fine-tune one, on labelled pictures",
-    "export": "Turn a checkpoint into a bundle that can be served",
+    "export": "Turn a checkpoint into a bundle that can be served, or build TensorRT engines",
     "evaluate": "Measure the log-average miss rate",
+    "doctor": "Show what is installed, and check and time each back end",
 }
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """A misplaced camera address is quoted in the message, and it may hold a password."""
+        super().error(re.sub(r"\S*(?::/|@)\S*", "<address>", message))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="passerby", description="Pedestrian detection.")
+    parser = _Parser(prog="passerby", description="Pedestrian detection.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     logging.basicConfig(format="%(message)s")
     for package in ("passerby", "passerby_models", "passerby_export"):

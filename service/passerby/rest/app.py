@@ -10,7 +10,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from passerby.errors import InvalidOption, PasserbyError
-from passerby.rest import detect, status
+from passerby.rest import deepstack, detect, page, status
 from passerby.rest.exchange import refusal, reply
 from passerby.rest.observe import Observe
 from passerby.serving.service import Service
@@ -31,6 +31,8 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.include_router(detect.router)
     app.include_router(status.router)
+    app.include_router(deepstack.router)
+    app.include_router(page.router)
     app.add_middleware(Observe, service=service)
     if service.settings.api_key:
         schema: dict[str, Any] = app.openapi()

@@ -85,7 +85,7 @@ class _Form:
     def finish(self) -> Upload:
         if not self._ended:
             raise InvalidRequest("the multipart form is cut short")
-        if not self._upload.pictures:
+        if not (self._upload.pictures or self._allowed):  # A route that takes fields checks for itself.
             raise InvalidRequest("the form holds no picture; send each as a file named image")
         return self._upload
 

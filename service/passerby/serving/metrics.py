@@ -25,6 +25,8 @@ class Metrics:
         self.pictures = counter("pictures", "Pictures examined", "model")
         self.dropped = counter("dropped", "Pictures given up before they were finished", "reason")
         self.queued = gauge("queued_pictures", "Pictures being received, waiting or running")
+        self.streams = gauge("streams", "Open gRPC streams")
+        self.frame_seconds = histogram("frame_seconds", "From a streamed frame's arrival to its detections")
         self.queue_seconds = histogram("queue_seconds", "A picture's wait for a worker", "model")
         self.stage_seconds = histogram("stage_seconds", "Time in decode, infer and merge", "model", "stage")
         self.batch_size = histogram("batch_size", "Views in a batch", "model", buckets=(1, 2, 4, 8, 16, 32, 64))

@@ -1,11 +1,12 @@
 """The service's settings. Each is a `passerby serve` flag and a `PASSERBY_*` variable."""
 
-import ipaddress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from passerby.addresses import is_loopback
+from passerby.vision.options import MOST_DETECTIONS
 from passerby.vision.picture import MAX_PIXELS
 from passerby.vision.plan import MAX_VIEWS
 
@@ -25,6 +26,7 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", min_length=1, description="the address to listen on")
     port: int = Field(8000, ge=0, le=65535, description="the HTTP port; 0 takes a free one")
+    grpc_port: int = Field(50051, ge=0, le=65535, description="the gRPC port; 0 takes a free one")
     model: Annotated[list[str], NoDecode] = Field(
         [], description="a shipped name or a bundle folder; repeatable, and the first is the default"
     )
@@ -44,6 +46,11 @@ class Settings(BaseSettings):
     max_tiles: int = _count(MAX_VIEWS, "the most tiles and coarse passes for a picture")
     max_queue: int = _count(256, "the most pictures being received, waiting or running")
     max_queue_bytes: int = _count(4 * MAX_BYTES, "the most bytes that those pictures may hold")
+    max_streams: int = _count(128, "the most gRPC streams open at once")
+    max_cameras: int = _count(128, "the most cameras with frames under way on one stream")
+    deepstack_max_detections: int = Field(
+        20, ge=1, le=MOST_DETECTIONS, description="the most people in a DeepStack reply; Frigate fails above 20"
+    )
     upload_seconds: float = _seconds(60, "the time allowed for sending a request")
     stall_seconds: float = _seconds(300, "the time after which one step of work counts as hung")
     drain_seconds: float = _seconds(20, "the time allowed at shutdown for accepted work")
@@ -66,20 +73,15 @@ class Settings(BaseSettings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         address = self.publish or self.host
-        if not (self.api_key or self.no_key or _is_loopback(address)):
+        if not (self.api_key or self.no_key or is_loopback(address)):
             raise ValueError(
                 f"{address} can be reached from other machines: set PASSERBY_API_KEY, or say that no key is "
                 "wanted with PASSERBY_NO_KEY=true or --no-key"
             )
         if (self.tls_cert is None) != (self.tls_key is None):
             raise ValueError("TLS needs both --tls-cert and --tls-key")
+        if self.port and self.port == self.grpc_port:
+            raise ValueError("--port and --grpc-port must differ")
         if self.max_queue_bytes < self.max_bytes:
             raise ValueError("--max-queue-bytes must be at least --max-bytes")
         return self
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"

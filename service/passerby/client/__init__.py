@@ -1,0 +1,1 @@
+"""The gRPC client, and the cameras that feed it."""

@@ -1,0 +1,142 @@
+"""The `Detector` service's two methods."""
+
+import asyncio
+import logging
+import time
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from passerby import wire
+from passerby.errors import (
+    InvalidRequest,
+    Overloaded,
+    PasserbyError,
+    Unavailable,
+    UploadTimeout,
+)
+from passerby.rpc.calls import Context, guarded
+from passerby.serving.feed import Feed, Ticket, Work
+from passerby.serving.service import Service
+from passerby.v1 import detector_pb2 as pb
+from passerby.vision.detections import Detections
+
+log = logging.getLogger(__name__)
+
+
+class DetectorMethods:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self._readers: set[asyncio.Task[None]] = set()
+        service.metrics.streams.set_function(lambda: len(self._readers))
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        """`Detect` is registered as a stream, which is the same on the wire.
+
+        gRPC would otherwise take in the whole message before the key and the queue could be checked.
+        """
+        methods = {"Detect": self._detect, "Stream": self._stream}
+        return grpc.method_handlers_generic_handler(
+            wire.SERVICE, {name: grpc.stream_stream_rpc_method_handler(method) for name, method in methods.items()}
+        )
+
+    def stop_reading(self) -> None:
+        """Each stream answers the frames that it has taken, and then ends."""
+        for reader in self._readers:
+            reader.cancel()
+
+    async def _detect(self, _: object, context: Context) -> None:
+        service = self.service
+        async with guarded(service, context, "Detect"):
+            with service.admission.permit() as permit:
+                ticket, work = self._parse(await self._read_one(context))
+                if isinstance(work, PasserbyError):
+                    raise work
+                permit.grow(size=work.size)
+                ticket.model_name = work.model.bundle.name
+                ticket.outcome = await service.detect(work.picture, work.model, work.options)
+                del work  # A slow reader must not keep the picture in memory.
+            await context.write(_result(ticket))
+
+    async def _read_one(self, context: Context) -> bytes:
+        seconds = self.service.settings.upload_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                message = await context.read()
+        except TimeoutError:
+            raise UploadTimeout(f"the upload took over the limit of {seconds:g} seconds (upload_seconds)") from None
+        if not isinstance(message, bytes):
+            limit = self.service.settings.max_bytes
+            raise InvalidRequest(f"the call brought no frame within the limit of {limit:,} bytes (max_bytes)")
+        return message
+
+    async def _stream(self, _: object, context: Context) -> None:
+        service, settings = self.service, self.service.settings
+        async with guarded(service, context, "Stream"):
+            if not service.ready:
+                raise self._unavailable()
+            if len(self._readers) >= settings.max_streams:
+                raise Overloaded(f"the service is at its limit of {settings.max_streams} streams (max_streams)")
+            feed = Feed(service)
+            reader = asyncio.create_task(self._read_all(context, feed))
+            reader.add_done_callback(lambda _: feed.finish())
+            self._readers.add(reader)
+            try:
+                await self._write_all(context, feed)
+                if reader.cancelled():
+                    raise self._unavailable()
+                reader.result()
+            finally:
+                self._readers.discard(reader)
+                reader.cancel()
+                feed.abandon()
+
+    async def _read_all(self, context: Context, feed: Feed) -> None:
+        await context.send_initial_metadata([(wire.MAX_BYTES_HEADER, str(self.service.settings.max_bytes))])
+        while isinstance(message := await context.read(), bytes):
+            frame = self._parse(message)
+            del message  # An idle stream holds no picture.
+            await feed.offer(*frame)
+            del frame
+
+    async def _write_all(self, context: Context, feed: Feed) -> None:
+        metrics, logged = self.service.metrics, set()
+        while ticket := await feed.answer():
+            if isinstance(error := ticket.outcome, Unavailable):
+                raise error  # The frame is not at fault, and another replica can answer it.
+            if isinstance(error, PasserbyError):
+                metrics.errors.labels(error.code).inc()
+                if error.code not in logged:  # A broken camera would otherwise fill the log.
+                    logged.add(error.code)
+                    fields = {"camera_id": ticket.camera_id, "code": error.code, "cause": str(error)}
+                    log.warning("Frame failed", extra={"fields": fields})
+            elif ticket.outcome is not None:
+                metrics.frame_seconds.observe(time.perf_counter() - ticket.arrived)
+            await context.write(_result(ticket))
+
+    def _parse(self, message: bytes) -> tuple[Ticket, Work | PasserbyError]:
+        try:
+            frame = pb.Frame.FromString(message)
+        except DecodeError:
+            return Ticket("", 0, False), InvalidRequest("the message is not a passerby.v1.Frame")
+        ticket = Ticket(frame.camera_id[: wire.LONGEST_CAMERA_ID], frame.frame_id, frame.lossless)
+        try:
+            wire.check_camera_id(frame.camera_id)
+            model, options = self.service.model(frame.model), wire.read_options(frame)
+            return ticket, Work(wire.read_picture(frame), model, options, len(message))
+        except PasserbyError as error:
+            return ticket, error.with_traceback(None)
+
+    def _unavailable(self) -> Unavailable:
+        return Unavailable(self.service.batcher.failure or "the service is shutting down; try again")
+
+
+def _result(ticket: Ticket) -> bytes:
+    result = pb.Result(camera_id=ticket.camera_id, frame_id=ticket.frame_id)
+    if isinstance(ticket.outcome, Detections):
+        wire.write_detections(result.detections, ticket.outcome, ticket.model_name)
+    elif ticket.outcome is None:
+        result.dropped.SetInParent()
+    else:
+        result.error.code, result.error.message = ticket.outcome.code, str(ticket.outcome)
+    return result.SerializeToString()

@@ -1,0 +1,63 @@
+"""The gRPC listener: the detector, health and reflection on one port."""
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from passerby import wire
+from passerby.addresses import with_port
+from passerby.errors import PasserbyError
+from passerby.rpc.detector import DetectorMethods
+from passerby.serving.service import Service
+
+_OPTIONS = {
+    "grpc.so_reuseport": 0,  # A second service on the port would silently take half of the callers.
+    "grpc.http2.max_ping_strikes": 0,  # Callers may ping an idle stream as often as they like.
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.keepalive_time_ms": 30_000,  # Frees the streams of callers that vanished without a word.
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.http2.max_pings_without_data": 0,
+}
+_LARGEST_MESSAGE = 2**31 - 1
+_GRACE_SECONDS = 2
+
+
+class RpcListener:
+    """Make it inside the running event loop."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._methods = DetectorMethods(service)
+        self._health = health.aio.HealthServicer()
+        self._ready: bool | None = None
+        limit = {"grpc.max_receive_message_length": min(service.settings.max_bytes, _LARGEST_MESSAGE)}
+        self._server = grpc.aio.server(handlers=[self._methods.handler()], options=list((_OPTIONS | limit).items()))
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection([wire.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+
+    async def start(self, host: str, port: int) -> None:
+        settings, address = self._service.settings, with_port(host, port)
+        try:
+            if settings.tls_cert and settings.tls_key:
+                pair = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
+                self._server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            else:
+                self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise PasserbyError(f"cannot listen for gRPC on {host} port {port}") from None
+        await self.follow_readiness()
+        await self._server.start()
+
+    async def follow_readiness(self) -> None:
+        """Report `Service.ready` as the health status, and wind up the streams once it is false."""
+        if self._ready == (ready := self._service.ready):
+            return
+        self._ready = ready
+        statuses = health_pb2.HealthCheckResponse
+        for name in ("", wire.SERVICE):
+            await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
+        if not ready:
+            self._methods.stop_reading()
+
+    async def stop(self) -> None:
+        await self._server.stop(_GRACE_SECONDS)
