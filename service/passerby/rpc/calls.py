@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 
 from grpc import StatusCode
 from grpc.aio import InternalError, ServicerContext
@@ -32,9 +31,10 @@ _STATUS_CODES = {
 }
 
 
-@asynccontextmanager
-async def guarded(service: Service, context: Context, method: str) -> AsyncIterator[None]:
-    """Let in a caller with the right key, and turn an error inside into the call's status."""
+async def guarded(
+    service: Service, method: str, answer: Callable[[Context], Awaitable[None]], _: object, context: Context
+) -> None:
+    """Let in a caller with the right key, and turn an error in `answer` into the call's status."""
     started = time.perf_counter()
     metadata = {pair[0]: pair[1] for pair in context.invocation_metadata() or ()}
     trailers = [("x-request-id", logs.start_request(str(metadata.get("x-request-id", ""))))]
@@ -42,7 +42,7 @@ async def guarded(service: Service, context: Context, method: str) -> AsyncItera
     failure = None
     try:
         service.authorize(metadata.get("x-api-key") or (token.strip() if scheme.lower() == "bearer" else None))
-        yield
+        await answer(context)
     except PasserbyError as error:
         failure = error.with_traceback(None)
     except (asyncio.CancelledError, InternalError) as error:  # The latter is a write to a caller who has gone.

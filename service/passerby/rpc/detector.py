@@ -3,18 +3,13 @@
 import asyncio
 import logging
 import time
+from functools import partial
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from passerby import wire
-from passerby.errors import (
-    InvalidRequest,
-    Overloaded,
-    PasserbyError,
-    Unavailable,
-    UploadTimeout,
-)
+from passerby.errors import InvalidRequest, Overloaded, PasserbyError, Unavailable, UploadTimeout
 from passerby.rpc.calls import Context, guarded
 from passerby.serving.feed import Feed, Ticket, Work
 from passerby.serving.service import Service
@@ -36,27 +31,28 @@ class DetectorMethods:
         gRPC would otherwise take in the whole message before the key and the queue could be checked.
         """
         methods = {"Detect": self._detect, "Stream": self._stream}
-        return grpc.method_handlers_generic_handler(
-            wire.SERVICE, {name: grpc.stream_stream_rpc_method_handler(method) for name, method in methods.items()}
-        )
+        handlers: dict[str, grpc.RpcMethodHandler] = {
+            name: grpc.stream_stream_rpc_method_handler(partial(guarded, self.service, name, method))
+            for name, method in methods.items()
+        }
+        return grpc.method_handlers_generic_handler(wire.SERVICE, handlers)
 
     def stop_reading(self) -> None:
         """Each stream answers the frames that it has taken, and then ends."""
         for reader in self._readers:
             reader.cancel()
 
-    async def _detect(self, _: object, context: Context) -> None:
+    async def _detect(self, context: Context) -> None:
         service = self.service
-        async with guarded(service, context, "Detect"):
-            with service.admission.permit() as permit:
-                ticket, work = self._parse(await self._read_one(context))
-                if isinstance(work, PasserbyError):
-                    raise work
-                permit.grow(size=work.size)
-                ticket.model_name = work.model.bundle.name
-                ticket.outcome = await service.detect(work.picture, work.model, work.options)
-                del work  # A slow reader must not keep the picture in memory.
-            await context.write(_result(ticket))
+        with service.admission.permit() as permit:
+            ticket, work = self._parse(await self._read_one(context))
+            if isinstance(work, PasserbyError):
+                raise work
+            permit.grow(size=work.size)
+            ticket.model_name = work.model.bundle.name
+            ticket.outcome = await service.detect(work.picture, work.model, work.options)
+            del work  # A slow reader must not keep the picture in memory.
+        await context.write(_result(ticket))
 
     async def _read_one(self, context: Context) -> bytes:
         seconds = self.service.settings.upload_seconds
@@ -70,26 +66,25 @@ class DetectorMethods:
             raise InvalidRequest(f"the call brought no frame within the limit of {limit:,} bytes (max_bytes)")
         return message
 
-    async def _stream(self, _: object, context: Context) -> None:
+    async def _stream(self, context: Context) -> None:
         service, settings = self.service, self.service.settings
-        async with guarded(service, context, "Stream"):
-            if not service.ready:
+        if not service.ready:
+            raise self._unavailable()
+        if len(self._readers) >= settings.max_streams:
+            raise Overloaded(f"the service is at its limit of {settings.max_streams} streams (max_streams)")
+        feed = Feed(service)
+        reader = asyncio.create_task(self._read_all(context, feed))
+        reader.add_done_callback(lambda _: feed.finish())
+        self._readers.add(reader)
+        try:
+            await self._write_all(context, feed)
+            if reader.cancelled():
                 raise self._unavailable()
-            if len(self._readers) >= settings.max_streams:
-                raise Overloaded(f"the service is at its limit of {settings.max_streams} streams (max_streams)")
-            feed = Feed(service)
-            reader = asyncio.create_task(self._read_all(context, feed))
-            reader.add_done_callback(lambda _: feed.finish())
-            self._readers.add(reader)
-            try:
-                await self._write_all(context, feed)
-                if reader.cancelled():
-                    raise self._unavailable()
-                reader.result()
-            finally:
-                self._readers.discard(reader)
-                reader.cancel()
-                feed.abandon()
+            reader.result()
+        finally:
+            self._readers.discard(reader)
+            reader.cancel()
+            feed.abandon()
 
     async def _read_all(self, context: Context, feed: Feed) -> None:
         await context.send_initial_metadata([(wire.MAX_BYTES_HEADER, str(self.service.settings.max_bytes))])
