@@ -5,9 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 from passerby.vision.picture import Pixels
@@ -45,7 +43,6 @@ def quantise(trunk: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelPro
         finally:
             logging.disable(logging.NOTSET)
         model = onnx.load(target)
-    _read_pixels_directly(model.graph)
     del model.graph.value_info[:]
     return model
 
@@ -64,20 +61,3 @@ def _quantisable(graph: onnx.GraphProto) -> list[str]:
             chosen.append(node.name)
             tensors.update(node.output)
     return chosen
-
-
-def _read_pixels_directly(graph: onnx.GraphProto) -> None:
-    """Pixels are 8-bit already: drop their round trip through float32 before the first convolution."""
-    makers = {name: node for node in graph.node for name in node.output}
-    stem = next(node for node in graph.node if node.op_type == "Conv")
-    dequantise = makers[stem.input[0]]
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    scale, zero = (numpy_helper.to_array(weights[name]) for name in dequantise.input[1:])
-    if not np.isclose(scale, 1) or zero != 0:
-        return
-    name = dequantise.input[0]
-    while name != "pixels":
-        node = makers[name]
-        name = node.input[0]
-        graph.node.remove(node)
-    graph.node.insert(0, helper.make_node("Transpose", ["pixels"], [dequantise.input[0]], perm=[0, 3, 1, 2]))

@@ -1,0 +1,48 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+
+from passerby.runtime.bundle import SHIPPED, Bundle
+from passerby_export.int8 import quantise
+from passerby_export.stem import pack_stem
+from passerby_export.trunk import export_trunk
+
+
+class Small(nn.Module):
+    def __init__(self, kernel, stride):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, 8, kernel, stride, (kernel - 1) // 2), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.Conv2d(8, 6, 1)
+        )
+
+    def forward(self, pixels):
+        return (self.layers(pixels.float().permute(0, 3, 1, 2)),)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (7, 2), (4, 4)])
+def test_packing_the_stem_changes_no_result(kernel, stride):
+    torch.manual_seed(0)
+    network, pixels = Small(kernel, stride).eval(), np.random.default_rng(0).integers(0, 256, (2, 64, 96, 3), np.uint8)
+    plain = quantise(export_trunk(network), [pixels])
+    packed = pack_stem(plain)
+    assert packed is not plain
+    one, other = (
+        onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"pixels": pixels})[0]
+        for model in (plain, packed)
+    )
+    exact = network(torch.tensor(pixels))[0].detach().numpy()
+    assert np.abs(one - other).mean() < 1e-3 * exact.std() and np.abs(one - exact).mean() < 0.05 * exact.std()
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_shipped_graphs_keep_their_plugin_nodes(name):
+    bundle = Bundle.open(name)
+    for file in ("model.onnx", "model.int8.onnx"):
+        model = onnx.load_from_string(bundle.read(file))
+        onnx.checker.check_model(model)
+        plugins = [node.op_type for node in model.graph.node if node.domain == "passerby"]
+        assert plugins == ["CentreDecode", *(["PoolRegions", "FuseBranches"] if name == "shdn" else [])]
+        assert any(node.op_type == "QuantizeLinear" for node in model.graph.node) == ("int8" in file)
