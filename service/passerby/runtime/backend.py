@@ -1,9 +1,10 @@
 """What a back end is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from passerby.vision.search import Search
 from passerby.vision.views import ViewInput, ViewOutput
 
 
@@ -26,3 +27,14 @@ class Backend(Protocol):
 
     def run(self, views: Sequence[ViewInput], alone: bool = True) -> list[ViewOutput]:
         """Run views of one shape. `alone` says that no other work waits, so the call may take every core."""
+
+
+@runtime_checkable
+class Pipeline(Backend, Protocol):
+    """A back end that does more: its `run` takes views of any shapes, and overlaps them."""
+
+    def prepare(self, shapes: Iterable[tuple[int, int]]) -> None:
+        """Do now the slow work that the first view of each shape would wait for."""
+
+    def inputs(self, search: Search) -> list[ViewInput]:
+        """`search.inputs()`, perhaps with windows that lie on the device and that only this back end can read."""

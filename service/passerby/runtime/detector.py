@@ -30,4 +30,4 @@ class Detector:
     def detect(self, picture: PictureLike, **options: Unpack[OptionKeywords]) -> Detections:
         """Find the people in a file's bytes, a path, a Pillow image or an (H, W, 3) uint8 RGB array."""
         search = Search(open_picture(picture), Options(**options), self.model.bundle.calibration)
-        return search.run(self.model.backend.run)
+        return self.model.detect(search)

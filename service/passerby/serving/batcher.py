@@ -114,7 +114,7 @@ class Batcher:
                 self._heavy.add(job)
         self.metrics.queue_seconds.labels(name).observe(time.perf_counter() - job.submitted)
         with self.metrics.stage_seconds.labels(name, "decode").time():
-            pieces = [Piece(job, index, view) for index, view in enumerate(search.inputs())]
+            pieces = [Piece(job, index, view) for index, view in enumerate(job.model.inputs(search))]
         with self._changed:
             self._schedule.add_pieces(pieces)
 

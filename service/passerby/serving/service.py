@@ -9,7 +9,7 @@ import cv2
 from passerby.cores import usable_cores
 from passerby.errors import InvalidOption, Unauthorized, UnknownModel
 from passerby.runtime.bundle import SHIPPED
-from passerby.runtime.model import Model
+from passerby.runtime.model import COMMON_SIZES_WH, Model
 from passerby.serving.admission import Admission
 from passerby.serving.batcher import Batcher
 from passerby.serving.job import Job
@@ -32,7 +32,8 @@ class Service:
         for source in dict.fromkeys([*settings.model, *SHIPPED]):
             if source not in settings.model and source in self.models:
                 continue  # The operator's own bundle has taken a shipped name.
-            model = Model.load(source, settings.backend, settings.precision, threads)
+            sizes = () if self.models else COMMON_SIZES_WH
+            model = Model.load(source, settings.backend, settings.precision, threads, sizes)
             name = model.bundle.name
             if self.models.setdefault(name, model) is not model:
                 raise InvalidOption(f"two models are named {name!r}; rename one folder")

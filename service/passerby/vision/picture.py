@@ -39,7 +39,7 @@ PICTURE_SUFFIXES = (
 MAX_PIXELS = 80_000_000
 
 # EXIF orientation to (swap the axes, then cv2.flip code).
-_UPRIGHT = {
+UPRIGHT = {
     2: (False, 1),
     3: (False, -1),
     4: (False, 0),
@@ -101,7 +101,7 @@ class EncodedPicture:
             raise
         except Exception as error:
             raise _damaged(error) from None
-        self.orientation: int = turn if turn in _UPRIGHT else 1
+        self.orientation: int = turn if turn in UPRIGHT else 1
         self.is_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
         self.size_wh: tuple[int, int] = image.size[::-1] if self.orientation > 4 else image.size
 
@@ -110,7 +110,7 @@ class EncodedPicture:
             pixels = self._decode_jpeg(scale) if self.is_jpeg else to_rgb(self._image)
         except Exception as error:
             raise _damaged(error) from None
-        swap, flip = _UPRIGHT.get(self.orientation, (False, None))
+        swap, flip = UPRIGHT.get(self.orientation, (False, None))
         turned = cv2.transpose(pixels) if swap else pixels
         return np.asarray(turned if flip is None else cv2.flip(turned, flip))
 

@@ -11,7 +11,7 @@ from passerby.vision import bands
 from passerby.vision.calibration import Calibration
 from passerby.vision.detections import Detections
 from passerby.vision.options import MOST_DETECTIONS, Options
-from passerby.vision.picture import Picture, PictureLike, open_picture
+from passerby.vision.picture import Picture, PictureLike, Pixels, open_picture
 from passerby.vision.plan import MAX_VIEWS, make_plan
 from passerby.vision.views import ViewInput, ViewOutput
 
@@ -34,11 +34,11 @@ class Search:
         self.thresholds = options.thresholds(calibration.min_confidence)
         self.floor = calibration.floor(min(self.thresholds))
 
-    def inputs(self) -> list[ViewInput]:
-        """Decode the picture and cut its views."""
+    def inputs(self, windows: Sequence[Pixels] | None = None) -> list[ViewInput]:
+        """Decode the picture and cut its views, unless a back end has made their `windows` by itself."""
         return [
             ViewInput(window, view.shape_wh, (self.floor, *view.heights))
-            for view, window in zip(self.plan.views, self.plan.render(self.picture), strict=True)
+            for view, window in zip(self.plan.views, windows or self.plan.render(self.picture), strict=True)
         ]
 
     def run(self, run_views: RunViews) -> Detections:

@@ -1,0 +1,1 @@
+"""TensorRT: the plugins, the engine builder, its cache, and engines at work."""

@@ -1,0 +1,88 @@
+"""Every CUDA call that the runner makes. Its tests put a fake with the same methods in this one's place."""
+
+import gc
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from passerby.errors import BackendError
+from passerby.runtime.cuda.gate import Gate
+
+Work = Callable[[], object]
+
+
+class Stream:
+    """A queue of work on the GPU, for one thread at a time. It and its graphs run in order."""
+
+    def __init__(self) -> None:
+        # PyTorch hands out streams from two small pools, and the JPEG library takes its own from the other one.
+        self._stream = torch.cuda.Stream(priority=-1)
+        self.handle: int = self._stream.cuda_stream
+        self._pool: Any = None
+        self._first_graph: torch.cuda.CUDAGraph | None = None
+
+    def submit(self, work: Work) -> None:
+        """Queue the GPU operations of `work`. They may not even have started when this returns."""
+        with torch.cuda.stream(self._stream):
+            work()
+
+    def wait(self) -> None:
+        self._stream.synchronize()
+
+    def capture(self, work: Work) -> Work:
+        """Record `work` as a CUDA graph, and return what replays it.
+
+        A stream's graphs share their temporary memory, so `work` must copy its results to memory made beforehand.
+        """
+        if self._first_graph is None:  # PyTorch retires a pool with its last graph, so a tiny one stays for good.
+            self._first_graph = self._record(lambda: torch.zeros(1, device=self._stream.device))
+            self._pool = self._first_graph.pool()
+        return self._record(work).replay
+
+    def _record(self, work: Work) -> torch.cuda.CUDAGraph:
+        graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()  # A collection could free another model's graphs or engines in the midst of the capture.
+        try:
+            # The outer stream context restores the thread's stream even if the capture fails.
+            with (
+                torch.inference_mode(False),
+                torch.cuda.stream(self._stream),
+                torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
+            ):
+                work()
+        finally:
+            if collecting:
+                gc.enable()
+        return graph
+
+
+class Device:
+    def __init__(self) -> None:
+        if not torch.cuda.is_available():
+            raise BackendError(
+                f"PyTorch {torch.__version__} cannot use the GPU: it was built without CUDA or needs a newer driver"
+            )
+        major, minor = torch.cuda.get_device_capability(0)
+        self.place = torch.device("cuda", 0)
+        self.name: str = torch.cuda.get_device_name(0)
+        self.capability: int = 10 * major + minor
+        self.gate = Gate()
+
+    def stream(self) -> Stream:
+        return Stream()
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.place)
+
+    def pinned(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """Host memory that the GPU can copy to and from while it computes."""
+        return torch.empty(shape, dtype=dtype, pin_memory=True)
+
+
+@cache
+def cuda_device() -> Device:
+    """The first visible GPU. Every model in the process shares it, and so its gate."""
+    return Device()

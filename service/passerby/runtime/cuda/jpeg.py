@@ -1,0 +1,127 @@
+"""Decoding, turning and resizing large JPEGs on the GPU, with the CPU's verdict on every file."""
+
+import logging
+from collections.abc import Callable
+from queue import Empty, LifoQueue
+from typing import Any
+
+import numpy as np
+import simplejpeg
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from passerby.runtime import selfcheck
+from passerby.runtime.cuda.device import Device, Stream
+from passerby.vision.picture import UPRIGHT, EncodedPicture, Picture
+from passerby.vision.plan import Plan, make_plan
+
+log = logging.getLogger(__name__)
+
+_DECODERS = 4
+"""As many as torchcodec keeps between calls."""
+_MOST_PIXELS = 16_000_000
+"""Bounds the GPU memory that one picture takes."""
+_FLIPS = {None: [], 1: [2], 0: [1], -1: [1, 2]}
+"""From OpenCV's flip codes to the axes of (C, H, W)."""
+_APP1, _START_OF_SCAN = 0xE1, 0xDA
+
+
+class GpuJpeg:
+    least_pixels = 1_000_000
+    """A smaller picture is left to the CPU, which has to read every file in any case."""
+
+    def __init__(self, device: Device, decode: Callable[..., Tensor]) -> None:
+        self._device = device
+        self._decode = decode
+        # A stream each: on a shared one, memory that is still in use could be given to nvJPEG, which does not wait.
+        self._free: LifoQueue[Stream] = LifoQueue()
+        for _ in range(_DECODERS):
+            self._free.put(device.stream())
+
+    @classmethod
+    def open(cls, device: Device) -> "GpuJpeg | None":
+        """A decoder that agrees with the CPU's on the built-in picture, or None."""
+        try:
+            from torchcodec.decoders import decode_jpeg
+
+            decoder, picture = cls(device, decode_jpeg), EncodedPicture(selfcheck.PICTURE.read_bytes())
+            plan = make_plan(picture.size_wh)
+            window = (decoder.render(picture, plan) or [])[0]
+            with device.gate.shared():
+                if np.abs(window.cpu().numpy().astype(int) - plan.render(picture)[0]).mean() > 3:
+                    raise ValueError("its pixels differ from the CPU's")
+        except Exception as error:
+            log.info("JPEGs are decoded on the CPU, because the GPU decoder is not usable: %s", error)
+            return None
+        return decoder
+
+    def windows(self, picture: Picture, plan: Plan) -> list[Any] | None:
+        """What `plan.render` gives, as tensors. None leaves the picture, and any error in it, to the CPU."""
+        pixels = picture.size_wh[0] * picture.size_wh[1]
+        if not (isinstance(picture, EncodedPicture) and picture.is_jpeg):
+            return None
+        if pixels < self.least_pixels or pixels * max(1, plan.scale**2) > _MOST_PIXELS:
+            return None
+        try:
+            return self.render(picture, plan)
+        except (RuntimeError, ValueError, IndexError) as error:
+            log.debug("A JPEG is left to the CPU: %s", error)
+            return None
+
+    def render(self, picture: EncodedPicture, plan: Plan) -> list[Tensor] | None:
+        """None if every decoder is busy."""
+        try:
+            stream = self._free.get_nowait()
+        except Empty:
+            return None
+        windows: list[Tensor] = []
+        try:
+            # nvJPEG may fill in missing data without a word. This, the cheapest full reading, refuses any flaw.
+            simplejpeg.decode_jpeg(picture.data, "GRAY", min_width=1, min_height=1, strict=True)
+            with self._device.gate.shared():
+                try:
+                    stream.submit(lambda: windows.extend(self._cut(picture, plan)))
+                finally:
+                    stream.wait()
+        finally:
+            self._free.put(stream)
+        return windows
+
+    def _cut(self, picture: EncodedPicture, plan: Plan) -> list[Tensor]:
+        data = torch.frombuffer(_without_orientation(picture.data), dtype=torch.uint8)
+        planes = self._decode(data, mode="RGB", device=self._device.place)
+        swap, flip = UPRIGHT.get(picture.orientation, (False, None))
+        planes = planes.transpose(1, 2) if swap else planes
+        planes = planes if flip is None else planes.flip(_FLIPS[flip])
+        if (planes.shape[2], planes.shape[1]) != picture.size_wh:
+            raise ValueError("the decoders disagree on its size")
+        windows = []
+        for view in plan.views:
+            planes = _resize(planes, view.pass_wh)
+            left, top, right, bottom = view.window
+            windows.append(planes[:, top:bottom, left:right].permute(1, 2, 0))
+        return windows
+
+
+def _resize(planes: Tensor, size_wh: tuple[int, int]) -> Tensor:
+    """The steps of `passerby.vision.picture.resize`, on (3, H, W) uint8."""
+    while (size := (planes.shape[2], planes.shape[1])) != size_wh:
+        halve = size[0] >= 2 * size_wh[0] and size[1] >= 2 * size_wh[1]
+        width, height = (size[0] // 2, size[1] // 2) if halve else size_wh
+        planes = F.interpolate(planes[None].float(), (height, width), mode="bilinear")[0].add_(0.5).byte()
+    return planes
+
+
+def _without_orientation(data: bytes) -> bytearray:
+    """Drop the EXIF and XMP segments. The decoder would turn the picture by its own reading of them."""
+    kept, at = bytearray(data[:2]), 2
+    while data[at + 1] != _START_OF_SCAN:
+        if data[at] != 0xFF or data[at + 1] == 0xFF:
+            raise ValueError("there are stray bytes in its header")
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if data[at + 1] != _APP1:
+            kept += data[at:end]
+        at = end
+    kept += memoryview(data)[at:]
+    return kept

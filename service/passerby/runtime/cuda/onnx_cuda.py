@@ -1,0 +1,68 @@
+"""The `onnxruntime-cuda` back end."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib import metadata
+
+import onnxruntime
+
+from passerby.errors import BackendError
+from passerby.vision.views import ViewInput, ViewOutput, stack, unstack
+
+PROVIDER = "CUDAExecutionProvider"
+_PROVIDER_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "arena_extend_strategy": "kSameAsRequested"}
+_MOST_SESSIONS = 16
+SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]>=1.24'"
+
+
+def require_provider() -> None:
+    if all(map(installed_version, ("onnxruntime", "onnxruntime-gpu"))):
+        raise BackendError(f"onnxruntime and onnxruntime-gpu overwrite each other and both are installed: run `{SWAP}`")
+    if PROVIDER not in onnxruntime.get_available_providers():
+        raise BackendError(f"it needs onnxruntime-gpu in place of onnxruntime: run `{SWAP}`")
+    onnxruntime.preload_dlls()
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+class OnnxCuda:
+    """A session for each input shape, because the provider plans every convolution anew when the shape changes."""
+
+    name = "onnxruntime-cuda"
+    lanes = 2
+    batch_pixels = 4 * 640 * 480
+
+    def __init__(self, graph: bytes, precision: str) -> None:
+        self.precision = precision
+        self._session = lru_cache(_MOST_SESSIONS)(lambda shape: _open(graph))
+
+    def run(self, views: Sequence[ViewInput], alone: bool = True) -> list[ViewOutput]:
+        width, height = views[0].shape_wh
+        room = min(4, max(1, self.batch_pixels // (width * height)))
+        outputs = []
+        for start in range(0, len(views), room):
+            batch = list(views[start : start + room])
+            filler = [] if len(batch) == 1 else batch[:1] * (room - len(batch))
+            pixels, limits = stack(batch + filler)
+            results = self._session(pixels.shape).run(None, {"pixels": pixels, "limits": limits})
+            outputs += unstack(results)[: len(batch)]
+        return outputs
+
+
+def _open(graph: bytes) -> onnxruntime.InferenceSession:
+    """ONNX Runtime falls back to the CPU with no more than a line in its log, so ask it what runs where."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = onnxruntime.InferenceSession(graph, options, [(PROVIDER, _PROVIDER_OPTIONS)], enable_fallback=False)
+    if session.get_providers()[0] != PROVIDER:
+        raise BackendError("ONNX Runtime could not start its CUDA provider; the lines it logged above say why")
+    for part in session.get_provider_graph_assignment_info():
+        if part.ep_name != PROVIDER and any("Conv" in node.op_type for node in part.get_nodes()):
+            raise BackendError(f"ONNX Runtime gave convolutions to {part.ep_name}")
+    return session

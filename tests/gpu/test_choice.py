@@ -1,0 +1,143 @@
+"""Choosing a back end, `passerby doctor` and `passerby export --tensorrt`, with no driver or a fake one."""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import onnxruntime
+import pytest
+
+from passerby.cli.main import main
+from passerby.errors import BackendError
+from passerby.runtime import selfcheck
+from passerby.runtime.backend import BackendOptions
+from passerby.runtime.bundle import GRAPHS, Bundle
+from passerby.runtime.cuda import backends, driver, onnx_cuda
+from passerby.runtime.model import BACKENDS, Model
+from passerby.runtime.onnx_cpu import OnnxCpu
+from passerby.serving.job import Job
+from passerby.serving.service import Service
+from passerby.serving.settings import Settings
+from passerby.vision.options import Options
+
+ON_GPU = ["tensorrt", "torch-cuda", "onnxruntime-cuda"]
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(driver, "_LIBRARY", "no-such-driver")
+    monkeypatch.setattr(driver, "gpu_name", driver.gpu_name.__wrapped__)
+
+
+@pytest.fixture
+def fake_driver(monkeypatch):
+    monkeypatch.setattr(driver, "gpu_name", lambda: "Fake GPU")
+
+
+class FakePipeline(OnnxCpu):
+    name = "tensorrt"
+
+    def __init__(self, bundle, options):
+        super().__init__(bundle.read(GRAPHS["float32"]), "float16", 1)
+        self.prepared, self.decoded = set(), 0
+
+    def prepare(self, shapes):
+        self.prepared.update(shapes)
+
+    def inputs(self, search):
+        self.decoded += 1
+        return search.inputs()
+
+
+def test_auto_says_why_and_imports_nothing_heavy():
+    code = (
+        "import sys, passerby; model = passerby.Detector().model; "
+        "print(list(model.passed_over.items())[:3], {'torch', 'tensorrt', 'triton', 'onnx'} & set(sys.modules))"
+    )
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    printed = subprocess.run(
+        [sys.executable, "-c", code], env=hidden, capture_output=True, text=True, check=True
+    ).stdout
+    assert all(f"('{name}', " in printed for name in ON_GPU)
+    assert printed.count("NVIDIA driver") == 3 and printed.endswith("set()\n")
+
+
+@pytest.mark.parametrize("name", ON_GPU)
+def test_a_back_end_asked_for_by_name_never_falls_back(no_gpu, name):
+    with pytest.raises(BackendError, match=f"on {name}: there is no NVIDIA driver"):
+        Model.load("ccfnet", name)
+
+
+@pytest.mark.parametrize(("status", "reason"), [(100, "shows no GPU"), (803, "CUDA error 803")])
+def test_a_driver_that_fails(no_gpu, monkeypatch, status, reason):
+    monkeypatch.setattr(driver.ctypes, "CDLL", lambda name: SimpleNamespace(cuInit=lambda flags: status))
+    with pytest.raises(BackendError, match=reason):
+        driver.gpu_name()
+
+
+def test_missing_libraries_and_wrong_precisions_are_named(fake_driver, monkeypatch):
+    monkeypatch.setattr(backends, "find_spec", lambda name: name != "tensorrt")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    with pytest.raises(BackendError, match=r"needs tensorrt: run `pip install \".\[gpu\]\"`"):
+        Model.load("ccfnet", "tensorrt")
+    with pytest.raises(BackendError, match="needs onnxruntime-gpu"):
+        Model.load("ccfnet", "onnxruntime-cuda")
+    with pytest.raises(BackendError, match="not int8"):
+        Model.load("ccfnet", "torch-cuda", "int8")
+    monkeypatch.setattr(onnx_cuda, "installed_version", lambda name: "1.32")
+    with pytest.raises(BackendError, match="both are installed"):
+        Model.load("ccfnet", "onnxruntime-cuda")
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_onnxruntime_cuda_notices_that_the_cpu_took_the_graph(monkeypatch):
+    if onnx_cuda.PROVIDER in onnxruntime.get_available_providers():
+        pytest.skip("it needs the CPU build of ONNX Runtime")
+    backend = onnx_cuda.OnnxCuda(Bundle.open("ccfnet").read(GRAPHS["float32"]), "float32")
+    with pytest.raises(BackendError, match="could not start its CUDA provider"):
+        backend.run(selfcheck.sample_views())
+    monkeypatch.setattr(onnxruntime.InferenceSession, "get_providers", lambda self: [onnx_cuda.PROVIDER])
+    with pytest.raises(BackendError, match="gave convolutions to CPUExecutionProvider"):
+        backend.run(selfcheck.sample_views())
+
+
+def test_onnxruntime_cuda_pads_and_splits_batches(monkeypatch):
+    monkeypatch.setattr(onnx_cuda, "PROVIDER", "CPUExecutionProvider")
+    bundle, views = Bundle.open("ccfnet"), selfcheck.sample_views() * 3
+    got = onnx_cuda.OnnxCuda(bundle.read(GRAPHS["float32"]), "float32").run(views)
+    for output, wanted in zip(got, OnnxCpu.open(bundle, BackendOptions(1, "float32")).run(views), strict=True):
+        assert output.xyxy == pytest.approx(wanted.xyxy, abs=0.01)
+
+
+def test_the_service_prepares_its_default_model_only_and_decodes_through_the_back_end(monkeypatch):
+    monkeypatch.setitem(BACKENDS, "tensorrt", FakePipeline)
+    service = Service(Settings(threads=1))
+    try:
+        default, *others = service.models.values()
+        service.batcher.submit(job := Job(default, selfcheck.PICTURE.read_bytes(), Options()))
+        job.result.result(60)
+    finally:
+        service.batcher.stop("done", wait=5)
+    assert {(640, 480), (256, 192), (1280, 736)} <= default.backend.prepared
+    assert default.backend.decoded == 1
+    assert others and not any(model.backend.prepared for model in others)
+
+
+def test_doctor(no_gpu, capsys):
+    assert main(["doctor"]) == 0
+    report = " ".join(capsys.readouterr().out.split())
+    assert all(f"{name} no: there is no NVIDIA driver" in report for name in ON_GPU)
+    assert "onnxruntime ok:" in report and "ms a frame" in report and "auto takes" in report
+    assert main(["doctor", "--backend", "tensorrt", "--backend", "onnxruntime"]) == 1
+
+
+def test_export_builds_the_engines_of_the_sizes_given(no_gpu, monkeypatch, capsys):
+    assert main(["export", "ccfnet", "--tensorrt"]) == 1
+    assert "no NVIDIA driver" in capsys.readouterr().err
+    assert main(["export", "ccfnet"]) == 1
+    assert "give --out" in capsys.readouterr().err
+    backend = FakePipeline(Bundle.open("ccfnet"), None)
+    monkeypatch.setitem(BACKENDS, "tensorrt", lambda bundle, options: backend)
+    assert main(["export", "ccfnet", "--tensorrt", "--size", "640x480"]) == 0
+    assert backend.prepared == {(640, 480), (256, 192)}
