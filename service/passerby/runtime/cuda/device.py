@@ -45,6 +45,9 @@ class Stream:
     def _record(self, work: Work) -> torch.cuda.CUDAGraph:
         graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
         gc.disable()  # A collection could free another model's graphs or engines in the midst of the capture.
+        # cuBLAS keeps a workspace for each stream, which PyTorch may free while a graph still uses it. Dropped
+        # before and after, it is made inside the capture, and so is part of the graph's own memory.
+        torch._C._cuda_clearCublasWorkspaces()
         try:
             # The outer stream context restores the thread's stream even if the capture fails.
             with (
@@ -56,6 +59,7 @@ class Stream:
         finally:
             if collecting:
                 gc.enable()
+            torch._C._cuda_clearCublasWorkspaces()
         return graph
 
 
@@ -74,9 +78,11 @@ class Device:
     def stream(self) -> Stream:
         return Stream()
 
+    @torch.inference_mode(False)
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.place)
 
+    @torch.inference_mode(False)
     def pinned(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         """Host memory that the GPU can copy to and from while it computes."""
         return torch.empty(shape, dtype=dtype, pin_memory=True)

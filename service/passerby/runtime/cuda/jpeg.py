@@ -31,7 +31,7 @@ class GpuJpeg:
     least_pixels = 1_000_000
     """A smaller picture is left to the CPU, which has to read every file in any case."""
 
-    def __init__(self, device: Device, decode: Callable[..., Tensor]) -> None:
+    def __init__(self, device: Device, decode: Callable[..., Any]) -> None:
         self._device = device
         self._decode = decode
         # A stream each: on a shared one, memory that is still in use could be given to nvJPEG, which does not wait.

@@ -78,7 +78,7 @@ class Lane:
         count = len(views)
         recording.limits[:count] = [view.limits for view in views]
         recording.limits[count:] = _NOBODY
-        decoded_there = []
+        decoded_there: list[tuple[Any, Any]] = []
         for place, view in enumerate(views):
             if isinstance(view.window, np.ndarray):
                 pad_into(recording.staged[place], view.window)

@@ -1,0 +1,102 @@
+"""How `gpu.py` times a model: by the wall clock, from pictures in host memory to merged boxes."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+from passerby.runtime.model import Model
+from passerby.vision.detections import Detections
+from passerby.vision.options import Options
+from passerby.vision.picture import PictureLike, open_picture
+from passerby.vision.search import RunViews, Search
+from passerby.vision.views import ViewInput, ViewOutput
+
+_THREADS = (2, 4, 8)
+_SECONDS = 0.7
+
+
+class Speed(NamedTuple):
+    millis: float
+    rate: float
+    threads: int
+
+    def __str__(self) -> str:
+        return f"{self.millis:.2f} ms alone (median), {self.rate:,.0f} frames/s batched on {self.threads} threads"
+
+
+class Plain:
+    """A function as a back end."""
+
+    name, precision, lanes, batch_pixels = "plain", "float32", 1, 1
+
+    def __init__(self, run_views: RunViews) -> None:
+        self._run_views = run_views
+
+    def run(self, views: Sequence[ViewInput], alone: bool = True) -> list[ViewOutput]:
+        return self._run_views(views)
+
+
+def instant(model: Model) -> Model:
+    """The model with a back end that repeats its first answer for each shape."""
+    answers: dict[tuple[int, int], ViewOutput] = {}
+
+    def run(views: Sequence[ViewInput]) -> list[ViewOutput]:
+        if views[0].shape_wh not in answers:
+            answers[views[0].shape_wh] = model.backend.run(views[:1])[0]
+        return [answers[views[0].shape_wh]] * len(views)
+
+    return replace(model, backend=Plain(run))
+
+
+def detect(model: Model, picture: PictureLike, min_confidence: float | None = None) -> Detections:
+    return model.detect(_search(model, picture, min_confidence))
+
+
+def measure(model: Model, pictures: Sequence[PictureLike], brief: bool) -> Speed:
+    """`pictures`, all of one size, are one batch. The rate is that of the best number of threads."""
+
+    def batch() -> None:
+        searches = [_search(model, picture) for picture in pictures]
+        passes = zip(*map(model.inputs, searches), strict=True)
+        for search, *outputs in zip(searches, *map(model.backend.run, passes), strict=True):
+            search.merge(outputs)
+
+    batch()
+    detect(model, pictures[0])
+    seconds = []
+    for picture in pictures * (1 if brief else 8):
+        started = time.perf_counter()
+        detect(model, picture)
+        seconds.append(time.perf_counter() - started)
+    calls, threads = _best_rate(batch, brief)
+    return Speed(1000 * statistics.median(seconds), calls * len(pictures), threads)
+
+
+def back_end_rate(model: Model, pictures: Sequence[PictureLike], brief: bool) -> float:
+    views = [view for picture in pictures for view in _search(model, picture).inputs()]
+    return _best_rate(lambda: model.backend.run(views), brief)[0] * len(pictures)
+
+
+def _search(model: Model, picture: PictureLike, min_confidence: float | None = None) -> Search:
+    return Search(open_picture(picture), Options(min_confidence), model.bundle.calibration)
+
+
+def _best_rate(call: Callable[[], object], brief: bool) -> tuple[float, int]:
+    def repeat(until: float) -> int:
+        count = 0
+        while not count or time.perf_counter() < until:
+            call()
+            count += 1
+        return count
+
+    rates = []
+    for threads in (1,) if brief else _THREADS:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(repeat, [0.0] * threads))  # Libraries keep handles and plans for each thread.
+            started = time.perf_counter()
+            calls = sum(pool.map(repeat, [started + (0 if brief else _SECONDS)] * threads))
+            rates.append((calls / (time.perf_counter() - started), threads))
+    return max(rates)

@@ -1,0 +1,114 @@
+"""The Docker files, as far as they can be tested with no Docker engine."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from pydantic import ValidationError
+
+from passerby.serving.metrics import Metrics
+from passerby.serving.settings import Settings
+from tests.peers import program
+
+ROOT = Path(__file__).parents[2]
+DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
+IMAGES = ("gpu", "onnxruntime-gpu", "cpu")
+
+
+def config(*flags, **variables):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith(("PASSERBY_", "COMPOSE_"))}
+    command = [program("docker-compose"), "--env-file", os.devnull, *flags, "config", "--format", "json"]
+    result = subprocess.run(command, cwd=ROOT, env=clean | variables, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    return json.loads(result.stdout)
+
+
+def settings_in(service, monkeypatch):
+    for name, value in {"PASSERBY_HOST": "0.0.0.0", **service["environment"]}.items():
+        monkeypatch.setenv(name, value)
+    return Settings()
+
+
+def test_up_starts_the_gpu_service_alone_with_its_cache():
+    ((name, service),) = config()["services"].items()
+    assert name == service["build"]["target"] == "gpu"
+    assert service["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+    assert f"XDG_CACHE_HOME={service['volumes'][0]['target']}\n" in DOCKERFILE
+
+
+def test_every_port_is_on_loopback_and_needs_no_key_there(monkeypatch):
+    services = config("--profile", "*")["services"]
+    assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
+    for image in IMAGES:
+        settings = settings_in(services[image], monkeypatch)
+        assert [port["target"] for port in services[image]["ports"]] == [settings.port, settings.grpc_port]
+    assert "deploy" not in services["cpu"]
+
+
+@pytest.mark.parametrize("choice", [{}, {"PASSERBY_API_KEY": "secret"}, {"PASSERBY_NO_KEY": "true"}])
+def test_opening_the_ports_makes_the_service_ask_about_a_key(monkeypatch, choice):
+    project = config("--profile", "*", PASSERBY_PUBLISH="0.0.0.0", **choice)
+    for name, service in project["services"].items():
+        if name in ("prometheus", "grafana"):
+            assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+    assert project["configs"]["api_key"]["content"] == choice.get("PASSERBY_API_KEY", "none")
+    for service in map(project["services"].get, IMAGES):
+        assert {port["host_ip"] for port in service["ports"]} == {"0.0.0.0"}
+        if choice:
+            assert settings_in(service, monkeypatch).publish == "0.0.0.0"
+        else:
+            with pytest.raises(ValidationError, match="PASSERBY_API_KEY"):
+                settings_in(service, monkeypatch)
+
+
+def test_the_files_that_are_named_exist():
+    services = config("--profile", "*")["services"].values()
+    mounted = [volume["source"] for each in services for volume in each.get("volumes", ()) if volume["type"] == "bind"]
+    copied = [name for line in re.findall(r"^COPY ([^-].*)", DOCKERFILE, re.M) for name in line.split()[:-1]]
+    allowed = {
+        path for line in re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M) for path in ROOT.glob(line)
+    }
+    assert mounted and all(Path(source).exists() for source in mounted)
+    assert copied and {ROOT / name for name in copied} <= allowed
+
+
+@pytest.mark.parametrize("image", IMAGES)
+def test_image_has_one_onnx_runtime_and_is_not_root(tmp_path, image):
+    subprocess.run([sys.executable, "docker/requirements.py", "pyproject.toml", tmp_path], cwd=ROOT, check=True)
+    names = re.findall(r"^[\w-]+", (tmp_path / f"{image}.txt").read_text(), re.M)
+    assert [name for name in names if "onnxruntime" in name] == [image if "onnx" in image else "onnxruntime"]
+    assert ("torch" in names) == ("tensorrt-cu13" in names) == (image == "gpu")
+    stage = DOCKERFILE.partition(f" AS {image}\n")[2].partition("\nFROM ")[0]
+    assert f"/lists/{image}.txt" in stage and "\nUSER 10001\n" in stage
+
+
+def test_the_health_check(server):
+    def check(port):
+        command = [sys.executable, ROOT / "docker/healthcheck.py"]
+        return subprocess.run(command, env=os.environ | {"PASSERBY_PORT": str(port)}, capture_output=True).returncode
+
+    assert check(server.url.rpartition(":")[2]) == 0
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        assert check(silent.getsockname()[1]) == 1
+
+
+def test_the_dashboard_reads_metrics_and_labels_that_exist():
+    suffixes = {"counter": ["_total"], "gauge": [""], "histogram": ["_bucket", "_sum", "_count"]}
+    labels = {
+        metric._name + suffix: {"le", "job", *metric._labelnames}
+        for metric in vars(Metrics()).values()
+        for suffix in suffixes.get(getattr(metric, "_type", None), ())
+    }
+    panels = json.loads((ROOT / "docker/grafana/dashboards/passerby.json").read_text())["panels"]
+    source = yaml.safe_load((ROOT / "docker/grafana/datasources/prometheus.yml").read_text())["datasources"][0]
+    assert {panel["datasource"]["uid"] for panel in panels} == {source["uid"]}
+    for target in (target for panel in panels for target in panel["targets"]):
+        for name in re.findall(r"passerby_\w+", target["expr"]):
+            assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= labels[name]
