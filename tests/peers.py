@@ -25,6 +25,8 @@ gate, run = pathlib.Path(os.environ["GATE"]), OnnxCpu.run
 def gated(*args, **keywords):
     while gate.exists():
         gate.with_name("reached").touch()
+        if gate.with_name("fatal").exists():
+            raise SystemExit
         time.sleep(0.01)
     return run(*args, **keywords)
 
@@ -57,7 +59,7 @@ def certificates(folder):
 
 
 class Gate:
-    """Inside `with`, no inference finishes."""
+    """Inside `with`, no inference finishes; with a file named `fatal` in the folder, its worker dies."""
 
     def __init__(self, folder):
         self.path, self.reached = folder / "gate", folder / "reached"

@@ -97,6 +97,7 @@ def test_a_camera_keeps_its_newest_frame_and_reconnects_after_silence(caplog):
         with closing(Camera(source, None, timeout=1)) as camera:
             wait_for(lambda: len(camera.skipped) >= 3)
             mjpeg.frozen = True
+            caplog.clear()
             wait_for(lambda: "no data for 1 seconds" in caplog.text)
             frames = iter(camera)
             newest = next(frames)

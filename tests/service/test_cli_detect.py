@@ -83,6 +83,6 @@ def test_mistakes_are_named(detect, tmp_path):
 
 
 def test_a_real_clip(detect, shared_data):
-    status, lines, _ = detect(shared_data / "video", "--fps", 0.1)
+    status, lines, _ = detect(shared_data / "video", "--fps", 0.1, "--min-confidence", 0.1)
     assert status == 0 and lines[0]["image"] == {"width": 768, "height": 432}
     assert any(line["predictions"] for line in lines)

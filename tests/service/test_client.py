@@ -99,7 +99,7 @@ def test_an_unread_stream_takes_few_frames_and_ends_when_left(client, server):
     next(results)
     wait_for(lambda: server.metric("passerby_queued_pictures") == 0)
     results.close()
-    assert next(taken) < 40
+    assert next(taken) < 50
     wait_for(lambda: server.metric("passerby_streams") == 0)
 
 

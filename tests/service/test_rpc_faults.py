@@ -1,5 +1,7 @@
 """gRPC under overload, at its limits and at the end of the service's life."""
 
+import queue
+
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -27,7 +29,7 @@ def queued(server, count):
 @pytest.fixture(scope="module")
 def limited(tmp_path_factory):
     flags = ("--threads", 1, "--max-queue", QUEUE, "--max-streams", 2, "--max-cameras", 3, "--max-bytes", MAX_BYTES)
-    with gated_serving(tmp_path_factory.mktemp("gate"), *flags) as server:
+    with gated_serving(tmp_path_factory.mktemp("gate"), *flags, "--upload-seconds", 3) as server:
         yield server
 
 
@@ -91,6 +93,13 @@ def test_the_work_of_callers_who_time_out_or_leave_is_dropped(limited, stub):
     assert limited.metric("passerby_pictures_total") == examined + 2
 
 
+def test_a_call_whose_frame_never_comes_gives_its_place_back(stub):
+    frames = queue.SimpleQueue()
+    call = stub.channel.stream_unary("/passerby.v1.Detector/Detect").future(iter(frames.get, None))
+    assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED and "upload_seconds" in call.details()
+    frames.put(None)
+
+
 def test_streams_and_cameras_are_bounded(limited, stub):
     with OpenStream(stub) as stream, OpenStream(stub), OpenStream(stub) as third:
         assert third.call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "max_streams" in third.call.details()
@@ -152,12 +161,15 @@ def test_sigterm_answers_accepted_frames_then_ends_streams_retryably(tmp_path):
         assert server.process.wait(60) == 0 and "Traceback" not in server.log
 
 
-def test_a_hung_worker_fails_health_and_the_waiting_callers(tmp_path):
-    with gated_serving(tmp_path, "--stall-seconds", 1) as server, stub_for(server) as stub, server.gate:
+@pytest.mark.parametrize(("fault", "stall_seconds"), [("hung", 1), ("died", 300)])
+def test_a_failed_worker_fails_health_and_the_waiting_callers(tmp_path, fault, stall_seconds):
+    if fault == "died":
+        (tmp_path / "fatal").touch()
+    with gated_serving(tmp_path, "--stall-seconds", stall_seconds) as server, stub_for(server) as stub, server.gate:
         with OpenStream(stub) as stream:
             stream.send(frame("a", 0))
             call = stub.Detect.future(frame("", 0))
             assert call.code() == stream.call.code() == grpc.StatusCode.UNAVAILABLE
-            assert "hung" in call.details() and "hung" in stream.call.details()
+            assert fault in call.details() and fault in stream.call.details()
         request = health_pb2.HealthCheckRequest(service="passerby.v1.Detector")
         assert health_pb2_grpc.HealthStub(stub.channel).Check(request).status == Status.NOT_SERVING

@@ -29,6 +29,9 @@ from passerby.vision.recording import Recording
 from passerby.vision.search import Search
 from passerby.vision.video import VIDEO_SUFFIXES, VideoFile, VideoFrame
 
+_STEPS = 1000
+"""Of the progress bar, for each file."""
+
 
 @dataclass
 class _Item:
@@ -66,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     items = _in_order(partial(_examine, model, options, alone), _items(files, targets, args.fps))
     failed = False
     shown = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with closing(items), tqdm(total=len(files), bar_format=shown, delay=1, disable=None) as progress:
+    with closing(items), tqdm(total=_STEPS * len(files), bar_format=shown, delay=1, disable=None) as progress:
         for (position, target), group in groupby(items, lambda item: (item.position, item.target)):
             with closing(Recording(target or Path())) as recording:
                 for item in group:
@@ -76,8 +79,8 @@ def run(args: argparse.Namespace) -> int:
                     failed |= bool(item.error)
                     if item.frame and item.drawn is not None:
                         recording.add(item.drawn, item.frame.time)
-                    progress.update(position + item.share - progress.n)
-        progress.update(len(files) - progress.n)
+                    progress.update(round(_STEPS * (position + item.share)) - progress.n)
+        progress.update(progress.total - progress.n)
     return int(failed)
 
 

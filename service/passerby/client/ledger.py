@@ -53,7 +53,8 @@ class Ledger:
                 self._settle(entry, error)
             else:
                 self._queue(entry)
-            self._room.wait_for(lambda: self.closed.is_set() or not self._full())
+            if self._over(1):  # Refilling in bursts wakes far fewer threads, here and in the service.
+                self._room.wait_for(lambda: self.closed.is_set() or not self._over(0.5))
 
     def finish(self, failure: BaseException | None = None) -> None:
         """No more frames will come. A `failure` is raised after the last result."""
@@ -105,12 +106,16 @@ class Ledger:
                         raise self._failure
                     return None
                 self._answered.wait()
-            self._room.notify()
-            return self._out.popleft().result
+            result = self._out.popleft().result
+            if not self._over(0.5):
+                self._room.notify()
+            return result
 
-    def _full(self) -> bool:
-        held = len(self._out)
-        return held >= _MOST_FRAMES or (held > 2 and sum(len(entry.message) for entry in self._out) > _MOST_BYTES)
+    def _over(self, share: float) -> bool:
+        """Whether this share of the room is taken."""
+        if len(self._out) >= share * _MOST_FRAMES:
+            return True
+        return len(self._out) > 2 and sum(len(entry.message) for entry in self._out) > share * _MOST_BYTES
 
     def _queue(self, entry: Entry) -> None:
         if len(entry.message) > self.max_bytes:

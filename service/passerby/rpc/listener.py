@@ -12,6 +12,7 @@ from passerby.serving.service import Service
 
 _OPTIONS = {
     "grpc.so_reuseport": 0,  # A second service on the port would silently take half of the callers.
+    "grpc.http2.max_frame_size": 2**20,  # Raw pictures cost less in a few large pieces.
     "grpc.http2.max_ping_strikes": 0,  # Callers may ping an idle stream as often as they like.
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.keepalive_time_ms": 30_000,  # Frees the streams of callers that vanished without a word.
