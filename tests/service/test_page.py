@@ -41,6 +41,7 @@ def page(browser, server):
     page.on("pageerror", faults.append)
     page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
     page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
+    page.on("filechooser", lambda _: None)  # Playwright starts to intercept only a while after it is asked.
     page.goto(server.url)
     expect(page.locator("#model option")).to_have_text(list(SHIPPED))
     yield page
@@ -65,8 +66,9 @@ def shows(page, result):
 
 def test_by_keyboard_pick_a_picture_move_the_threshold_and_switch_the_model(page, server):
     page.get_by_role("link").focus()
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="Choose pictures")).to_be_focused()
     with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Tab")
         page.keyboard.press("Enter")
     chooser.value.set_files(file())
     expect(page.get_by_role("status")).to_contain_text("ms round trip")

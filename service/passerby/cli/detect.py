@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
                     if item.frame and item.drawn is not None:
                         recording.add(item.drawn, item.frame.time)
                     progress.update(round(_STEPS * (position + item.share)) - progress.n)
-        progress.update(progress.total - progress.n)
+        progress.update(_STEPS * len(files) - progress.n)
     return int(failed)
 
 
