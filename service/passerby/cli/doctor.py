@@ -5,8 +5,6 @@ import logging
 import platform
 import statistics
 import time
-from contextlib import suppress
-from importlib import metadata
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from passerby.errors import BackendError
 from passerby.runtime import selfcheck
 from passerby.runtime.bundle import SHIPPED
 from passerby.runtime.cuda import driver
+from passerby.runtime.cuda.onnx_cuda import installed_version
 from passerby.runtime.detector import Detector
 from passerby.runtime.model import BACKENDS
 from passerby.vision.picture import EncodedPicture, Pixels, resize
@@ -35,10 +34,7 @@ def run(args: argparse.Namespace) -> int:
     logging.getLogger("passerby.runtime.model").setLevel(logging.WARNING)  # The report gives its reasons.
     _line("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}, {usable_cores()} cores")
     for package in _PACKAGES:
-        version = "not installed"
-        with suppress(metadata.PackageNotFoundError):
-            version = metadata.version(package)
-        _line(package, version)
+        _line(package, installed_version(package) or "not installed")
     try:
         _line("GPU", driver.gpu_name())
     except BackendError as error:

@@ -1,6 +1,8 @@
 """The `onnxruntime-cuda` back end."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from functools import lru_cache
 from importlib import metadata
 
@@ -20,7 +22,8 @@ def require_provider() -> None:
         raise BackendError(f"onnxruntime and onnxruntime-gpu overwrite each other and both are installed: run `{SWAP}`")
     if PROVIDER not in onnxruntime.get_available_providers():
         raise BackendError(f"it needs onnxruntime-gpu in place of onnxruntime: run `{SWAP}`")
-    onnxruntime.preload_dlls()
+    with redirect_stdout(sys.stderr):  # It prints its failures, and commands keep stdout for their results.
+        onnxruntime.preload_dlls()
 
 
 def installed_version(distribution: str) -> str | None:
