@@ -18,7 +18,7 @@ from itertools import count
 import grpc
 import numpy as np
 import psutil
-from streams_common import parser_for, service, stream_for
+from common import parser_for, service, stream_for
 
 import passerby
 from passerby.v1 import detector_pb2 as pb
@@ -129,7 +129,8 @@ def main() -> None:
     add("--fill-seconds", type=float, default=25, help="the longest wait for the stalled client to be held back")
     add("--stall-seconds", type=float, default=16)
     args = parser.parse_args()
-    with service(args.model) as (address, process):
+    with service(args.model) as running:
+        address, process = running.grpc, running.process
         with passerby.Client(address) as client:
             stream_for(client, args.picture.read_bytes(), 0.3)
             start = time.perf_counter()

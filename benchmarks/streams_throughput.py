@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 
-from streams_common import parser_for, service, stream_for
+from common import parser_for, service, stream_for
 
 import passerby
 from passerby.cores import usable_cores
@@ -40,7 +40,8 @@ def main() -> None:
     cores, encoded = usable_cores(), args.picture.read_bytes()
     pictures: dict[str, PictureLike] = {"jpeg": encoded, "raw": open_picture(encoded).pixels()}
     report: dict[str, object] = {"cores": cores, "size": open_picture(encoded).size_wh}
-    with service(args.model) as (address, process), passerby.Client(address) as client:
+    with service(args.model) as running, passerby.Client(running.grpc) as client:
+        process = running.process
         ways = {
             "detector_one_caller": partial(call_for, passerby.Detector(args.model), 1),
             "detector_caller_per_core": partial(call_for, passerby.Detector(args.model, threads=1), cores),

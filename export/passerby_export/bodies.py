@@ -12,9 +12,11 @@ from passerby_models.shdn.regions import GATES, FuseBranches, PoolRegions
 
 
 def centre_decode(spec: CentreDecode, g: Graph, maps: str, limits: str) -> list[str]:
-    centre, gsmap, log_height = (_part(g, maps, 1, channel) for channel in (0, 1, 3))
+    flat = g.Reshape(maps, [0, 0, -1])
+    centre, gsmap, log_height = (_part(g, flat, 1, channel) for channel in (0, 1, 3))
     scores = g.Mul(g.Sigmoid(centre), g.Sigmoid(gsmap))
     if spec.peaks:
+        scores = g.Reshape(scores, g.Concat([0, 1], g.Shape(maps, start=2), axis=0))
         scores = _only(g, scores, g.Equal(scores, g.MaxPool(scores, kernel_shape=[3, 3], pads=[1, 1, 1, 1])))
     heights = g.Mul(g.Exp(g.Clip(log_height, "", MAX_LOG_SIZE)), float(STRIDE))
     scores = _within_limits(g, g.Flatten(scores), g.Flatten(heights), limits)
@@ -23,7 +25,7 @@ def centre_decode(spec: CentreDecode, g: Graph, maps: str, limits: str) -> list[
     # From here on only the candidates that some view of the batch uses are worked on.
     used = g.Reshape(g.Max(g.ReduceMax(_count(g, scores), keepdims=0), np.int32(1)), [1])
     scores, cells = (g.Slice(values, [0], g.Cast(used, to=TensorProto.INT64), [1]) for values in (scores, cells))
-    channels = g.Reshape(_part(g, maps, 1, 2, 6), [0, 4, -1])
+    channels = _part(g, flat, 1, 2, 6)
     geometry = g.GatherElements(channels, g.Tile(g.Unsqueeze(cells, [1]), [1, 4, 1]), axis=2)
     log_sizes, offsets = g.Split(g.Transpose(geometry, perm=[0, 2, 1]), axis=2, num_outputs=2, outputs=2)
     sizes = g.Exp(g.Clip(log_sizes, "", MAX_LOG_SIZE))

@@ -16,7 +16,6 @@ from passerby.vision.views import ViewOutput
 from passerby_export.assembly import Tail
 from passerby_export.calibrate import fit_calibration
 from passerby_export.int8 import quantise
-from passerby_export.stem import pack_stem
 from passerby_export.trunk import export_trunk
 from passerby_models import weights
 from passerby_models.data.crops import Crops
@@ -48,7 +47,7 @@ def write_bundle(
     pictures = pictures[:: -(-len(pictures) // _MOST_CALIBRATION_PICTURES)]
     if int8:
         log.info("Quantising to INT8")
-        graph = tail.attach(pack_stem(quantise(trunk, _range_batches(pictures, checkpoint.design.preset.recipe))))
+        graph = tail.attach(quantise(trunk, _range_batches(pictures, checkpoint.design.preset.recipe)))
         quantised = OnnxCpu(graph, "int8", usable_cores())
         try:
             selfcheck.check(quantised.run, expected)

@@ -55,3 +55,16 @@ class Graph:
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype == np.float64 else array
         return str(self.Constant(value=numpy_helper.from_array(array)))
+
+
+def drop_unused(graph: onnx.GraphProto) -> None:
+    """Remove the nodes and weights that no output depends on."""
+    used = {output.name for output in graph.output}
+    for index in reversed(range(len(graph.node))):
+        if used.isdisjoint(graph.node[index].output):
+            del graph.node[index]
+        else:
+            used.update(graph.node[index].input)
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in used:
+            del graph.initializer[index]

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,9 +10,13 @@ import onnx
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 from passerby.vision.picture import Pixels
+from passerby_export.channels_last import upsample_by_blocks
+from passerby_export.graph import drop_unused
+from passerby_export.stem import pack_stem
 
-_FOLLOWERS = {"Relu", "Add", "Concat", "Resize", "DepthToSpace", "MaxPool", "AveragePool"}
-"""Operators that stay in INT8 when all of their inputs are."""
+_MOVERS = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Resize", "DepthToSpace"}
+_FOLLOWERS = {"Relu", "Add", "Concat", "MaxPool", "AveragePool", *_MOVERS}
+"""Operators that stay in INT8 when all of their maps are."""
 
 
 class _Batches(CalibrationDataReader):
@@ -26,7 +31,7 @@ def quantise(trunk: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelPro
     """The output layer and all normalisation that takes statistics from its input stay in float32."""
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        onnx.save(trunk, source)
+        onnx.save(trunk := upsample_by_blocks(trunk), source)
         logging.disable(logging.WARNING)  # Its advice to pre-process does not apply to a folded graph.
         try:
             quantize_static(
@@ -44,20 +49,38 @@ def quantise(trunk: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelPro
             logging.disable(logging.NOTSET)
         model = onnx.load(target)
     del model.graph.value_info[:]
-    return model
+    _share_concat_ranges(model.graph)
+    drop_unused(model.graph)
+    return pack_stem(model)
 
 
 def _quantisable(graph: onnx.GraphProto) -> list[str]:
     makers = {name: node for node in graph.node for name in node.output}
     output_layer = makers["maps_0"]
-    while output_layer.op_type != "Conv":
+    while output_layer.op_type not in ("Conv", "MatMul"):
         output_layer = makers[output_layer.input[0]]
     chosen, tensors = list[str](), set[str]()
     for node in graph.node:
-        inputs = node.input[:1] if node.op_type == "Resize" else node.input
+        inputs = node.input[:1] if node.op_type in _MOVERS else node.input
         if (node.op_type == "Conv" and node is not output_layer) or (
             node.op_type in _FOLLOWERS and tensors.issuperset(inputs)
         ):
             chosen.append(node.name)
             tensors.update(node.output)
     return chosen
+
+
+def _share_concat_ranges(graph: onnx.GraphProto) -> None:
+    """Give a concatenation's inputs the range of its output. It is then a copy, and rounds nothing twice."""
+    makers = {name: node for node in graph.node for name in node.output}
+    readers = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    for concat in (node for node in graph.node if node.op_type == "Concat"):
+        after = readers[concat.output[0]][0]
+        for before in (makers[name] for name in concat.input):
+            # Any other reader's own ranges or bias may have been worked out from this range.
+            free = all(reader.op_type in ("Concat", "Add") for reader in readers[before.output[0]])
+            if free and (before.op_type, after.op_type) == ("DequantizeLinear", "QuantizeLinear"):
+                before.input[1:] = makers[before.input[0]].input[1:] = after.input[1:]

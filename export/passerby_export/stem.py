@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from passerby_export.graph import Graph
+from passerby_export.graph import Graph, drop_unused
 
 _GROUP = 4
 
@@ -22,9 +22,9 @@ class _Stem:
     def __init__(self, trunk: onnx.ModelProto) -> None:
         self.model = copy.deepcopy(trunk)
         self.graph = graph = self.model.graph
-        self.makers = {name: node for node in graph.node for name in node.output}
+        makers = {name: node for node in graph.node for name in node.output}
         self.conv = next(node for node in graph.node if node.op_type == "Conv")
-        self.pixels, self.weight, self.bias = (self.makers[name] for name in self.conv.input)
+        self.pixels, self.weight, self.bias = (makers[name] for name in self.conv.input)
         self.attributes = {entry.name: helper.get_attribute_value(entry) for entry in self.conv.attribute}
 
     def get(self, node: onnx.NodeProto, index: int) -> NDArray:
@@ -38,12 +38,6 @@ class _Stem:
         index = list(self.graph.node).index(before)
         for node in reversed(g.nodes):
             self.graph.node.insert(index, node)
-
-    def finish(self) -> onnx.ModelProto:
-        used = {name for node in self.graph.node for name in node.input}
-        for tensor in [tensor for tensor in self.graph.initializer if tensor.name not in used]:
-            self.graph.initializer.remove(tensor)
-        return self.model
 
 
 def pack_stem(trunk: onnx.ModelProto) -> onnx.ModelProto:
@@ -74,10 +68,6 @@ def pack_stem(trunk: onnx.ModelProto) -> onnx.ModelProto:
     layout = {"strides": [rows, 1], "pads": [pads[0], before, pads[2], groups - 1 - before]}
     stem.conv.attribute.extend(helper.make_attribute(name, value) for name, value in layout.items())
 
-    name = stem.pixels.input[0]
-    while name != "pixels":  # The round trip through float32.
-        stem.graph.node.remove(node := stem.makers[name])
-        name = node.input[0]
     g = Graph("stem_in")
     stem.pixels.input[0] = g.Transpose(g.Reshape("pixels", [0, 0, -1, 3 * _GROUP]), perm=[0, 3, 1, 2])
     stem.insert(stem.pixels, g)
@@ -87,4 +77,5 @@ def pack_stem(trunk: onnx.ModelProto) -> onnx.ModelProto:
     unpacked = g.Reshape(g.Transpose(quantised, perm=[0, 2, 3, 1]), [0, 0, -1, channels])
     reader.input[0] = g.Transpose(unpacked, perm=[0, 3, 1, 2])
     stem.insert(reader, g)
-    return stem.finish()
+    drop_unused(stem.graph)
+    return stem.model

@@ -14,6 +14,7 @@ import uvicorn
 from passerby.addresses import with_port
 from passerby.errors import InvalidOption, PasserbyError
 from passerby.rest.app import create_app
+from passerby.rest.protocol import bounded_protocol
 from passerby.rpc.listener import RpcListener
 from passerby.serving import logs
 from passerby.serving.service import Service
@@ -39,6 +40,7 @@ def serve(settings: Settings) -> None:
         service = Service(settings)
         config = uvicorn.Config(
             create_app(service),
+            http=bounded_protocol(settings.upload_seconds),
             lifespan="off",
             ws="none",
             log_config=None,

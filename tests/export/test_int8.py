@@ -6,9 +6,12 @@ import torch
 from torch import nn
 
 from passerby.runtime.bundle import SHIPPED, Bundle
+from passerby_export.channels_last import upsample_by_blocks
 from passerby_export.int8 import quantise
 from passerby_export.stem import pack_stem
 from passerby_export.trunk import export_trunk
+from passerby_models import weights
+from tests.pictures import astronaut, camera
 
 
 class Small(nn.Module):
@@ -23,7 +26,8 @@ class Small(nn.Module):
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (7, 2), (4, 4)])
-def test_packing_the_stem_changes_no_result(kernel, stride):
+def test_packing_the_stem_changes_no_result(monkeypatch, kernel, stride):
+    monkeypatch.setattr("passerby_export.int8.pack_stem", lambda model: model)
     torch.manual_seed(0)
     network, pixels = Small(kernel, stride).eval(), np.random.default_rng(0).integers(0, 256, (2, 64, 96, 3), np.uint8)
     plain = quantise(export_trunk(network), [pixels])
@@ -35,6 +39,17 @@ def test_packing_the_stem_changes_no_result(kernel, stride):
     )
     exact = network(torch.tensor(pixels))[0].detach().numpy()
     assert np.abs(one - other).mean() < 1e-3 * exact.std() and np.abs(one - exact).mean() < 0.05 * exact.std()
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_upsampling_by_blocks_changes_no_result(name):
+    trunk = export_trunk(weights.from_bundle(Bundle.open(name)))
+    rewritten = upsample_by_blocks(trunk)
+    assert not {"DepthToSpace", "Resize"} & {node.op_type for node in rewritten.graph.node}
+    feed = {"pixels": np.stack([camera()[:96, :160], astronaut()[:96, :160]])}
+    results = [onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed) for model in (trunk, rewritten)]
+    for one, other in zip(*results, strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
