@@ -2,6 +2,7 @@
 # docker compose up cpu                      with no GPU
 # docker compose up onnxruntime-gpu          on ONNX Runtime's CUDA provider
 # docker compose --profile monitoring up     with Prometheus and Grafana
+# docker compose up proxy                    one replica per GPU behind nginx (docs/scaling.md)
 # Ports are on loopback until PASSERBY_PUBLISH names another address. See docs/docker.md.
 name: passerby
 
@@ -15,7 +16,7 @@ x-service: &service
   <<: *confined
   init: true
   stop_grace_period: 30s
-  ports:
+  ports: &ports
     - {host_ip: "${PASSERBY_PUBLISH:-127.0.0.1}", published: "${PASSERBY_PORT:-8000}", target: 8000}
     - {host_ip: "${PASSERBY_PUBLISH:-127.0.0.1}", published: "${PASSERBY_GRPC_PORT:-50051}", target: 50051}
   environment:
@@ -51,6 +52,35 @@ services:
     <<: *service
     profiles: [cpu]
     build: {context: ., dockerfile: docker/Dockerfile, target: cpu}
+
+  # Add one of these for each further GPU, and list it under the proxy's depends_on.
+  replica-0: &replica
+    <<: *service
+    profiles: [scale]
+    build: {context: ., dockerfile: docker/Dockerfile, target: gpu}
+    ports: []
+    volumes: ["engines:/cache"]
+    networks:
+      default: {aliases: [detector, replica]}
+    deploy: {resources: {reservations: {devices: [{driver: nvidia, device_ids: ["0"], capabilities: [gpu]}]}}}
+
+  replica-1:
+    <<: *replica
+    deploy: {resources: {reservations: {devices: [{driver: nvidia, device_ids: ["1"], capabilities: [gpu]}]}}}
+
+  proxy:
+    <<: *confined
+    profiles: [scale]
+    image: nginx:1.28-alpine
+    user: nginx
+    entrypoint: [nginx, -e, stderr, -c, /etc/passerby/nginx.conf, -g, "daemon off;"]
+    depends_on:
+      replica-0: {condition: service_healthy}
+      replica-1: {condition: service_healthy}
+    ports: *ports
+    read_only: true
+    tmpfs: ["/tmp:size=2g,mode=1777"]
+    volumes: ["./docker/nginx:/etc/passerby:ro"]
 
   # These two ask for no key, so they stay on loopback whatever PASSERBY_PUBLISH says.
   prometheus:

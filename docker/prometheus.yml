@@ -5,5 +5,5 @@ scrape_configs:
   - job_name: passerby
     authorization:
       credentials_file: api_key
-    static_configs:
-      - targets: ["detector:8000"]
+    dns_sd_configs:  # One target for each container with this alias.
+      - {names: [detector], type: A, port: 8000, refresh_interval: 5s}

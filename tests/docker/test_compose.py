@@ -44,7 +44,7 @@ def test_up_starts_the_gpu_service_alone_with_its_cache():
 
 def test_every_port_is_on_loopback_and_needs_no_key_there(monkeypatch):
     services = config("--profile", "*")["services"]
-    assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     for image in IMAGES:
         settings = settings_in(services[image], monkeypatch)
         assert [port["target"] for port in services[image]["ports"]] == [settings.port, settings.grpc_port]
@@ -65,6 +65,20 @@ def test_opening_the_ports_makes_the_service_ask_about_a_key(monkeypatch, choice
         else:
             with pytest.raises(ValidationError, match="PASSERBY_API_KEY"):
                 settings_in(service, monkeypatch)
+
+
+def test_each_replica_has_its_own_gpu_and_only_the_proxy_is_published(monkeypatch):
+    services = config("--profile", "scale", PASSERBY_PUBLISH="0.0.0.0")["services"]
+    replicas = [services[name] for name in services["proxy"]["depends_on"]]
+    assert [each["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] for each in replicas] == [
+        ["0"],
+        ["1"],
+    ]
+    assert [port["target"] for port in services["proxy"]["ports"]] == [8000, 50051]
+    for replica in replicas:
+        assert not replica.get("ports") and "replica" in replica["networks"]["default"]["aliases"]
+        with pytest.raises(ValidationError, match="PASSERBY_API_KEY"):
+            settings_in(replica, monkeypatch)
 
 
 def test_the_files_that_are_named_exist():

@@ -37,7 +37,8 @@ def head(length):
 def read_until(connection, ending):
     received = b""
     while ending not in received:
-        assert (more := connection.recv(65536)), received
+        more = connection.recv(65536)
+        assert more, received
         received += more
     return received
 

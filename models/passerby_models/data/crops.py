@@ -42,7 +42,7 @@ class Crops:
     ) -> None:
         """`hard` holds the rows of `mining.mine`."""
         self.hard = np.empty((0, 7)) if hard is None else hard
-        self.hard_shares = (self.hard[:, 6] ** 2).cumsum()
+        self.hard_shares = (self.hard[:, 6] ** 3).cumsum()
         self.pictures = pictures
         self.recipe = recipe
         self.store = PictureStore(pictures, cache_bytes)
