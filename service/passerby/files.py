@@ -1,6 +1,7 @@
 """Finding and writing files."""
 
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -23,4 +24,9 @@ def files_under(path: Path, suffixes: Collection[str] | None = None) -> list[Pat
     for folder, folders, names in os.walk(path, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return sorted(file for file in found if suffixes is None or file.suffix.lower() in suffixes)
+    return sorted((file for file in found if suffixes is None or file.suffix.lower() in suffixes), key=natural)
+
+
+def natural(path: Path) -> list[list[int | str]]:
+    """A sort key that puts frame9 before frame10."""
+    return [[int(run) if i % 2 else run for i, run in enumerate(re.split("([0-9]+)", part))] for part in path.parts]

@@ -8,12 +8,16 @@ import sys
 
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import passerby
 from passerby.cli.main import main
 from passerby_models.training.checkpoint import FILE_NAME, Checkpoint
+from passerby_models.training.muon import Muon
+from passerby_models.training.run import Run
+from passerby_models.training.start import read_data
 from tests.datasets import write_coco
 from tests.pictures import ious, scene
 from tests.servers import PASSERBY, serving, wait_for
@@ -69,13 +73,50 @@ main(sys.argv[1:])
     assert Checkpoint.load(tmp_path).step == 5
 
 
-def test_sigterm_saves_and_exits(tmp_path, labels):
-    flags = ["train", "--out", tmp_path, "--labels", labels, "--save-every", "3", *SMALL]
-    with subprocess.Popen([*PASSERBY, *flags], stderr=subprocess.PIPE, text=True, env=ONE_THREAD) as process:
+def test_sigterm_to_the_whole_group_saves_and_exits(tmp_path, labels):
+    command = [*PASSERBY, "train", "--out", tmp_path, "--labels", labels, "--save-every", "3", "--workers", "1", *SMALL]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=ONE_THREAD, process_group=0) as process:
         wait_for((tmp_path / FILE_NAME).exists, 120)
-        process.terminate()
+        os.killpg(process.pid, signal.SIGTERM)
         assert f"Paused at step {(process.wait(), Checkpoint.load(tmp_path).step)[1]}" in process.stderr.read()
     assert process.returncode == 0
+
+
+def test_a_run_stopped_by_a_damaged_picture_goes_on_without_it(tmp_path, capsys):
+    labels = write_coco(tmp_path / "data")
+    (labels.parent / "3.jpg").write_bytes(b"not a picture")
+    assert train(tmp_path / "run", "--labels", labels, "--steps", 30, *SMALL) == 1
+    assert "3.jpg" in capsys.readouterr().err
+    stored = json.loads(labels.read_text())
+    (damaged,) = (image["id"] for image in stored["images"] if image["file_name"] == "3.jpg")
+    stored["images"] = [image for image in stored["images"] if image["id"] != damaged]
+    stored["annotations"] = [entry for entry in stored["annotations"] if entry["image_id"] != damaged]
+    labels.write_text(json.dumps(stored))
+    assert train(tmp_path / "run", "--resume") == 0
+    assert Checkpoint.load(tmp_path / "run").step == 30
+
+
+def test_the_last_frames_are_held_out_however_they_are_numbered(tmp_path):
+    for number in range(1, 11):
+        (tmp_path / f"frame{number}.txt").write_text("0 0.5 0.5 0.2 0.6")
+        Image.new("RGB", (200, 200)).save(tmp_path / f"frame{number}.jpg")
+    _, held_out = read_data(Run(str(tmp_path), hold_out=0.2))
+    assert [picture.path.stem for picture in held_out] == ["frame9", "frame10"]
+
+
+def test_muon_steps_as_pytorchs_does():
+    torch.manual_seed(0)
+    own, reference = torch.zeros(48, 32), torch.zeros(48, 32)
+    group = {"lr": 0.01, "weight_decay": 0.1}
+    optimizers = [
+        Muon([{"params": [own], **group}], torch.float32),
+        torch.optim.Muon([reference], adjust_lr_fn="match_rms_adamw", **group),
+    ]
+    for _ in range(3):
+        own.grad = reference.grad = torch.randn(48, 32)
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (own - reference).norm() < 0.03 * reference.norm()
 
 
 def test_two_processes_end_with_equal_weights(tmp_path, labels):

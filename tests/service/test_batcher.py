@@ -44,8 +44,8 @@ class FakeBackend:
 
 
 class Rig:
-    def __init__(self, workers=1, lanes=1, batch_pixels=4 * 128 * 96, **settings):
-        self.backend = FakeBackend(lanes, batch_pixels)
+    def __init__(self, workers=1, lanes=1, batch_pixels=4 * 128 * 96, backend=FakeBackend, **settings):
+        self.backend = backend(lanes, batch_pixels)
         self.model = Model(replace(Bundle.open("ccfnet"), calibration=Calibration()), self.backend, {})
         self.batcher = Batcher(workers, Settings(**settings), Metrics())
 
@@ -130,6 +130,45 @@ def test_huge_pictures_are_decoded_one_at_a_time():
         assert not wait(results, 60).not_done
         order = [tone for tones, _ in rig.backend.batches for tone in tones]
         assert np.count_nonzero(np.diff(order)) == 2
+
+
+def test_a_huge_picture_keeps_its_place_while_it_decodes_for_a_caller_who_left():
+    class Slow:
+        size_wh, started, may_end = (4000, 3000), threading.Event(), threading.Event()
+
+        def pixels(self, scale):
+            self.started.set()
+            self.may_end.wait()
+            return np.broadcast_to(np.uint8(1), (3000, 4000, 3))
+
+    with Rig(workers=2, lanes=2) as rig:
+        abandoned = rig.submit(1, picture=Slow())
+        assert Slow.started.wait(60) and abandoned.cancel()
+        huge = rig.submit(2, (4000, 3000))
+        rig.submit(3).result(60)
+        assert [tones for tones, _ in rig.backend.batches] == [[3]]
+        Slow.may_end.set()
+        assert len(huge.result(60))
+
+
+def test_a_shape_being_built_holds_no_worker():
+    class Building(FakeBackend):
+        built = threading.Event()
+
+        def is_ready(self, shape_wh):
+            return shape_wh == (128, 96)
+
+        def prepare(self, shapes):
+            self.built.wait()
+
+        def inputs(self, search):
+            return search.inputs()
+
+    with Rig(backend=Building) as rig:
+        new = rig.submit(1, (200, 80))
+        assert len(rig.submit(2).result(60)) == 1 and not new.done()
+        Building.built.set()
+        assert len(new.result(60)) == 1
 
 
 def test_work_whose_caller_left_is_not_run():

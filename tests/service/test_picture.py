@@ -1,4 +1,6 @@
 import io
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -55,14 +57,50 @@ def test_colour_modes(format, mode, options):
 
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF"])
-def test_16_bit_grey_keeps_its_tones(format):
-    data = saved(Image.fromarray(PIXELS[..., 1].astype(np.uint16) * 257), format)
+@pytest.mark.parametrize("gain", [257, 16, 4])
+def test_16_bit_grey_keeps_its_tones(format, gain):
+    data = saved(Image.fromarray(PIXELS[..., 1].astype(np.uint16) * gain), format)
     assert difference(EncodedPicture(data).pixels(), PIXELS[..., [1, 1, 1]]) == 0
 
 
-def test_stray_bytes_are_accepted():
-    data = encode(PIXELS)
-    for variant in (data + b"\0" * 64, data[:-2] + b"\1" * 40 + data[-2:]):
+def test_a_16_bit_tiff_where_white_is_zero():
+    data = saved(Image.fromarray(~(PIXELS[..., 1].astype(np.uint16) * 257)), "TIFF")
+    data = data.replace(struct.pack("<HHIH", 262, 3, 1, 1), struct.pack("<HHIH", 262, 3, 1, 0))
+    assert difference(EncodedPicture(data).pixels(), PIXELS[..., [1, 1, 1]]) == 0
+
+
+def chunk(name, content):
+    return struct.pack(">I4s", len(content), name) + content + struct.pack(">I", zlib.crc32(name + content))
+
+
+def test_a_png_whose_stream_ends_early_is_refused():
+    def png(rows):
+        header = chunk(b"IHDR", struct.pack(">IIBBBBB", 30, 20, 8, 0, 0, 0, 0))
+        return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(31 * rows))) + chunk(b"IEND", b"")
+
+    assert EncodedPicture(png(20)).pixels().shape == (20, 30, 3)
+    with pytest.raises(DamagedPicture, match="last row"):
+        EncodedPicture(png(19)).pixels()
+
+
+def test_png_orientation_after_the_pixels():
+    exif, data = Image.Exif(), encode(PIXELS, "PNG")
+    exif[0x0112] = 3
+    data = data[:-12] + chunk(b"eXIf", exif.tobytes()[6:]) + data[-12:]
+    assert difference(EncodedPicture(data).pixels(), PIXELS[::-1, ::-1]) == 0
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0", b"Exif\0\0II*\0\xff\xff\xff\x7f"])
+@pytest.mark.filterwarnings("ignore:.*EXIF")
+def test_unreadable_exif_is_ignored(format, exif):
+    assert difference(EncodedPicture(encode(PIXELS, format, exif=exif)).pixels(), PIXELS) < 5
+
+
+@pytest.mark.parametrize("pixels", [PIXELS, np.full_like(PIXELS, 128)], ids=["photo", "grey"])
+def test_stray_bytes_are_accepted(pixels):
+    data = encode(pixels)
+    for variant in (data + b"\0" * 64, data[:-2] + b"\1" * 40 + data[-2:], data[:20] + b"\1\2\3" + data[20:]):
         assert difference(EncodedPicture(variant).pixels(), EncodedPicture(data).pixels()) < 1
 
 
@@ -79,9 +117,10 @@ def test_a_cut_file_is_never_a_picture(format, share):
         EncodedPicture(data[: int(share * len(data))]).pixels()
 
 
-def test_a_cut_jpeg_with_an_end_marker_added_is_refused():
-    data = encode(PIXELS)
-    for variant in (data, data[:20] + b"\1\2\3" + data[20:]):
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_cut_jpeg_with_an_end_marker_added_is_refused(mode):
+    data = saved(Image.fromarray(PIXELS).convert(mode), "JPEG")
+    for variant in (data, data.replace(b"\xff\xdb", b"\1\2\3\xff\xdb", 1)):
         with pytest.raises(DamagedPicture):
             EncodedPicture(variant[: len(data) // 2] + b"\xff\xd9").pixels()
 
@@ -96,8 +135,9 @@ def test_a_cut_jpeg_with_an_end_marker_added_is_refused():
         (encode(PIXELS, "PPM"), UnsupportedFormat),
         (saved(Image.new("1", (10_000, 9000)), "PNG"), LimitExceeded),
         (saved(Image.new("1", (20_000, 20_000)), "PNG"), LimitExceeded),
+        (saved(Image.new("1", (1, 70_000)), "PNG"), LimitExceeded),
     ],
-    ids=["empty", "text", "video", "postscript", "ppm", "large", "bomb"],
+    ids=["empty", "text", "video", "postscript", "ppm", "large", "bomb", "thin"],
 )
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_refused_from_the_header(data, error):
@@ -109,6 +149,11 @@ def test_refused_from_the_header(data, error):
 def test_other_arrays_are_refused(source):
     with pytest.raises(InvalidRequest, match="expected"):
         open_picture(source)
+
+
+def test_a_cut_file_opened_with_pillow_gives_the_same_error():
+    with pytest.raises(DamagedPicture):
+        open_picture(Image.open(io.BytesIO(encode(PIXELS)[:5000])))
 
 
 def test_reference_formats(shared_data):

@@ -81,6 +81,20 @@ def test_slow_and_endless_requests_are_ended(tight):
     assert tight.metric("passerby_queued_pictures") == 0
 
 
+def test_a_connection_left_idle_after_a_refused_body_is_closed(tight):
+    with connect(tight, head(400_000)) as connection:
+        read_until(connection, b"}}")
+        connection.sendall(bytes(400_000))
+        assert connection.recv(1) == b""
+
+
+def test_uploads_without_a_key_cannot_fill_the_queue():
+    start = head(1000).replace(b"/detect", b"/v1/vision/detection") + b"a"
+    with serving("--api-key", "sesame", "--max-queue", 1) as server, connect(server, start):
+        wait_for(lambda: server.http.post("/v1/vision/detection", content=b"a").status_code == 429)
+        assert server.http.post("/detect", content=PICTURE, headers={"x-api-key": "sesame"}).status_code == 200
+
+
 def test_overload_is_refused_and_abandoned_work_is_dropped(tight):
     examined = tight.metric("passerby_pictures_total")
     with tight.gate:

@@ -93,4 +93,5 @@ def _to_packed(channels: int, width: int, stride: int) -> nn.Module:
 def build(preset: CspPreset, backbone: Backbone) -> CentreNetwork:
     if preset.backbone_norm == "switchable":
         make_switchable(backbone)
+        backbone.train()  # The new layers of frozen stages must keep their statistics too.
     return CentreNetwork(preset, backbone, ConcatNeck(backbone.channels, preset))

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from passerby_models.layers.network import Network
 from passerby_models.specs import Recipe
+from passerby_models.training.muon import Muon
+from passerby_models.training.precision import fastest_dtype
 
 
 class Optimizer:
@@ -32,7 +34,7 @@ class Optimizer:
             torch.optim.SGD(plain, momentum=0.9) if recipe.optimizer == "sgd" else torch.optim.AdamW(plain, fused=True)
         ]
         if self.matrices:
-            self.parts.append(torch.optim.Muon(orthogonal, adjust_lr_fn="match_rms_adamw"))
+            self.parts.append(Muon(orthogonal, fastest_dtype(self.parameters[0].device)))
 
     def step(self, step: int, progress: float) -> float:
         """Apply and clear the gradients. Returns the share of the full rate that was used."""

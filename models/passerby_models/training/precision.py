@@ -6,13 +6,17 @@ import torch
 from torch import Tensor, nn
 
 
-def autocast(device: torch.device, enabled: bool) -> torch.autocast:
+def fastest_dtype(device: torch.device) -> torch.dtype:
     """bfloat16, which needs no loss scaling. Hardware that would only emulate it stays in float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled and native)
+    return torch.bfloat16 if native else torch.float32
+
+
+def autocast(device: torch.device, enabled: bool) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled and fastest_dtype(device) == torch.bfloat16)
 
 
 class _FloatDepthwise(nn.Conv2d):

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from passerby.errors import DataError, InvalidOption
+from passerby.files import natural
 from passerby.runtime.bundle import MANIFEST, SHIPPED, Bundle
 from passerby.vision.search import RunViews
 from passerby_models import weights
@@ -62,6 +63,7 @@ def read_data(run: Run) -> tuple[list[LabelledPicture], list[LabelledPicture]]:
         val = read_labels(Path(run.val), _path(run.val_images or run.images), run.format, split="val")
     elif run.hold_out:
         # The last ones, not a random few: neighbouring frames of a video are nearly the same picture.
+        pictures = sorted(pictures, key=lambda picture: natural(picture.path))
         cut = len(pictures) - max(1, round(run.hold_out * len(pictures)))
         pictures, val = pictures[:cut], pictures[cut:]
         if not pictures:

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import os
 import signal
 import sys
 import time
@@ -16,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from passerby.cores import usable_cores
-from passerby.errors import PasserbyError
+from passerby.errors import DataError, PasserbyError
 from passerby.vision.search import detect_uncalibrated
 from passerby_models.data.crops import Crops
 from passerby_models.data.labels import LabelledPicture
@@ -89,7 +90,13 @@ class Trainer:
         with bar, _interruptions() as signals:
             while self.progress < 1 and not interrupted and state.seconds < pause_at:
                 started = time.monotonic()
-                values = self._step(objective, *next(batches))
+                try:
+                    batch = next(batches)
+                except DataError:  # A damaged picture must not cost the steps since the last save.
+                    if leads:
+                        self.save()
+                    raise
+                values = self._step(objective, *batch)
                 spent, interrupted = self.processes.greatest(time.monotonic() - started, len(signals))
                 state.step += 1
                 state.seconds += spent
@@ -101,9 +108,10 @@ class Trainer:
                     speed = state.step * self.recipe.batch * self.processes.count / state.seconds
                     bar.set_postfix_str(f"step {state.step}, loss {values['loss']:.3f}, {speed:.0f} crops/s", False)
                 bar.update(self.progress - bar.n)
-                if state.step % self.run.save_every == 0:
+                validating = val and (state.step % self.run.val_every == 0 or self.progress == 1)
+                if validating or state.step % self.run.save_every == 0:
                     self.save()
-                if val and (state.step % self.run.val_every == 0 or self.progress == 1):
+                if validating:
                     self._validate(val, curves)
         if curves is not None:
             self.save()
@@ -146,6 +154,7 @@ class Trainer:
                 sampler=range(self.state.step, sys.maxsize),
                 num_workers=workers,
                 pin_memory=on_gpu,
+                worker_init_fn=_leave_group,
             )
         )
 
@@ -156,6 +165,12 @@ class Trainer:
             curves.add_scalar(f"miss_rate/{name}", rate, self.state.step)
         listed = ", ".join(f"{name} {rate:.2f}" for name, rate in known.items())
         tqdm.write(f"step {self.state.step}: miss rate {listed}", sys.stderr)
+
+
+def _leave_group(_worker: int) -> None:
+    """Ctrl-C goes to a whole process group, and a loader that died of it would stop the run before it saves."""
+    if hasattr(os, "setsid"):
+        os.setsid()
 
 
 @contextmanager

@@ -65,4 +65,4 @@ def _write_bundle(args: argparse.Namespace) -> None:
         trained_on, held_out = read_data(Run(**checkpoint.run))
         pictures = held_out or trained_on
     bundle = write_bundle(checkpoint, args.out, pictures, args.int8)
-    print(f"Wrote {args.out} ({', '.join(bundle.precisions)}). To serve it: passerby serve --model {args.out}")
+    print(f"Wrote {args.out} ({', '.join(bundle.precisions)}). To serve it: passerby serve --model {bundle.folder}")

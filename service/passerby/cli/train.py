@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from passerby.cli.arguments import at_least, needs_extra
 from passerby.errors import InvalidOption
+from passerby.runtime.bundle import SHIPPED
 
 if TYPE_CHECKING:
     from passerby_models.data.labels import LabelledPicture
@@ -73,7 +74,10 @@ def run(args: argparse.Namespace) -> None:
     options = Run(**state.run)
     pictures, val = start.read_data(options)
     if state.history[-1].setdefault("pictures", len(pictures)) != len(pictures):
-        raise InvalidOption(f"the labels have changed since {args.out} began; start a new run with --from {args.out}")
+        log.warning("The labels now hold %d pictures, not %d", len(pictures), state.history[-1]["pictures"])
+        state.history[-1]["pictures"] = len(pictures)
+        if state.tensors.pop("data", None) and not args.hard_negatives:
+            log.warning("The hard negatives are dropped; mine them again with --hard-negatives")
     if args.hard_negatives:
         from passerby.runtime.model import Model
 
@@ -122,20 +126,26 @@ def _started(args: argparse.Namespace, given: dict[str, Any]) -> "Checkpoint":
         return start.from_scratch(design, Run(**given), args.backbone_from)
     if args.detector or args.preset or args.backbone_from:
         raise InvalidOption("--from takes its detector, preset and backbone from the model that it names")
+    if args.source not in SHIPPED:
+        given["source"] = str(Path(args.source).absolute())
     defaults: dict[str, Any] = _FINE_TUNING | ({"minutes": None} if args.steps else {})
     return start.from_trained(args.source, args.set, Run(**defaults | given))
 
 
 def _finish_fine_tuning(state: "Checkpoint", source: str, out: Path, val: list["LabelledPicture"]) -> None:
     from passerby.runtime.detector import Detector
+    from passerby.vision.search import detect_uncalibrated
     from passerby_export.bundling import write_bundle
     from passerby_models.evaluation.miss_rate import evaluate, table
     from passerby_models.evaluation.running import detect_all
+    from passerby_models.training.checkpoint import Checkpoint
     from passerby_models.training.start import is_bundle
 
     bundle = write_bundle(state, out / "bundle", val)
     for title, model in (("Before", source), ("After", str(bundle.folder))):
         if is_bundle(model):
             detect = partial(Detector(model, backend="onnxruntime").detect, min_confidence=0.0)
-            print(f"{title}, on {len(val)} held-out pictures:\n{table(evaluate(val, detect_all(detect, val)))}\n")
+        else:
+            detect = partial(detect_uncalibrated, Checkpoint.load(Path(model)).network().run_views)
+        print(f"{title}, on {len(val)} held-out pictures:\n{table(evaluate(val, detect_all(detect, val)))}\n")
     print(f"To serve it: passerby serve --model {bundle.folder}")

@@ -69,9 +69,7 @@ class Camera:
     def _read(self) -> None:
         source = self._source
         options = _OPTIONS | (_MAC_WEBCAM if source.format and sys.platform == "darwin" else {})
-        with av.open(
-            source.location, "r", source.format, options, metadata_errors="replace", timeout=self._timeout
-        ) as container:
+        with av.open(source.location, "r", source.format, options, timeout=self._timeout) as container:
             stream = video_stream(container)
             stream.thread_type = "SLICE"  # Frame threads would hold back one frame each.
             last = time.monotonic()

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 from passerby.errors import InvalidOption, InvalidRequest, PasserbyError
 from passerby.rest.exchange import detect_all, key_of, refusal, reply, service_of
 from passerby.rest.uploads import read_upload
+from passerby.serving.admission import Permit
 from passerby.vision.detections import Detections
 from passerby.vision.options import Options
 
@@ -21,7 +22,7 @@ _MIN_CONFIDENCE = 0.4
 async def list_models(request: Request) -> Response:
     service = service_of(request)
     try:
-        with service.admission.permit() as permit:
+        with _upload_permit(request) as permit:
             upload = await read_upload(request, service.settings, permit, _FIELDS)
         form = dict(parse_qsl(upload.pictures[0][:4096].decode("latin-1"))) if upload.pictures else upload.fields
         service.authorize(key_of(request) or form.get("api_key"))
@@ -41,9 +42,10 @@ async def detection(request: Request) -> Response:
 
 async def _detect(request: Request) -> Detections:
     service = service_of(request)
-    with service.admission.permit() as permit:
+    with _upload_permit(request) as permit:
         upload = await read_upload(request, service.settings, permit, _FIELDS)
-        service.authorize(key_of(request) or upload.fields.get("api_key"))  # These clients put it in the form.
+        service.authorize(key_of(request) or upload.fields.get("api_key"))
+        permit.move_to(service.admission)
         model = service.model(request.path_params.get("name"))
         if len(upload.pictures) != 1:
             raise InvalidRequest("send one picture, in the form field image")
@@ -56,6 +58,15 @@ async def _detect(request: Request) -> Detections:
     if isinstance(outcome, PasserbyError):
         raise outcome
     return outcome
+
+
+def _upload_permit(request: Request) -> Permit:
+    """These clients put the key in the form, so a caller may be unknown until its upload has ended."""
+    service, key = service_of(request), key_of(request)
+    if service.settings.api_key and not key:
+        return service.lobby.permit()
+    service.authorize(key)
+    return service.admission.permit()
 
 
 def _describe(found: Detections) -> dict[str, Any]:

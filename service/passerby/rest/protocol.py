@@ -44,6 +44,8 @@ def bounded_protocol(upload_seconds: float) -> type[HttpToolsProtocol]:
         def on_message_complete(self) -> None:
             self._head_bytes = 0
             self._stop_clock()
+            if self.cycle and self.cycle.response_complete:  # The refused body's arrival stopped uvicorn's own clock.
+                self._start_clock(upload_seconds)
             super().on_message_complete()
 
         def _start_clock(self, seconds: float) -> None:

@@ -33,6 +33,8 @@ class Backend(Protocol):
 class Pipeline(Backend, Protocol):
     """A back end that does more: its `run` takes views of any shapes, and overlaps them."""
 
+    def is_ready(self, shape_wh: tuple[int, int]) -> bool: ...
+
     def prepare(self, shapes: Iterable[tuple[int, int]]) -> None:
         """Do now the slow work that the first view of each shape would wait for."""
 

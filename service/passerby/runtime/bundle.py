@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 from passerby.errors import BundleError
 from passerby.files import write_atomically
 from passerby.vision.calibration import Calibration
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -36,6 +39,8 @@ class Bundle:
     def open(cls, model: str | Path) -> "Bundle":
         """`model` is a shipped name or a folder."""
         folder = _SHIPPED_FOLDER / model if model in SHIPPED else Path(model).absolute()
+        if model in SHIPPED and Path(model, MANIFEST).is_file() and not folder.samefile(model):
+            log.warning("%s is the shipped model; for the folder of that name, say ./%s", model, model)
         if not (folder / MANIFEST).is_file():
             raise BundleError(
                 f"{model} is neither a shipped model ({', '.join(SHIPPED)}) nor a folder with a {MANIFEST}"

@@ -14,7 +14,7 @@ from passerby.runtime.bundle import Bundle
 from passerby.runtime.cuda import backends as cuda
 from passerby.runtime.onnx_cpu import OnnxCpu
 from passerby.vision.detections import Detections
-from passerby.vision.plan import make_plan
+from passerby.vision.plan import Plan, make_plan
 from passerby.vision.search import Search
 from passerby.vision.views import ViewInput
 
@@ -77,6 +77,14 @@ class Model:
                 return cls(bundle, opened, passed_over)
         reasons = "; ".join(f"{name}: {reason}" for name, reason in passed_over.items())
         raise BackendError(f"cannot run {bundle.name} on {reasons}")
+
+    def is_ready(self, plan: Plan) -> bool:
+        return not self._pipeline or all(self._pipeline.is_ready(view.shape_wh) for view in plan.views)
+
+    def prepare(self, plan: Plan) -> None:
+        """With TensorRT this can take minutes."""
+        if self._pipeline:
+            self._pipeline.prepare(view.shape_wh for view in plan.views)
 
     def inputs(self, search: Search) -> list[ViewInput]:
         """The search's views, decoded where this back end wants them."""

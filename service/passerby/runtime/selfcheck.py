@@ -15,7 +15,7 @@ from passerby.vision.views import ViewInput, ViewOutput
 PICTURE = Path(__file__).with_name("selfcheck.jpg")
 """A man with a camera, by Lav Varshney (CC0)."""
 
-_CONFIDENT = 0.35
+_FAINT, _CONFIDENT = 0.1, 0.35
 _SCORE_TOLERANCE = 0.15
 _BOX_TOLERANCE = 0.2
 """As a share of the box's longer side."""
@@ -40,8 +40,10 @@ def check(run_views: RunViews, expected: Sequence[ViewOutput]) -> None:
 
 
 def _has_all(found: ViewOutput, wanted: ViewOutput) -> bool:
+    """A model that is sure of nobody in the picture must still agree on its best box."""
+    least = np.clip(wanted.scores.max(initial=0), _FAINT, _CONFIDENT)
     for box, score in zip(wanted.xyxy, wanted.scores, strict=True):
         near = np.abs(found.xyxy - box).max(1) <= _BOX_TOLERANCE * (box[2:] - box[:2]).max()
-        if score >= _CONFIDENT and not (found.scores[near] >= score - _SCORE_TOLERANCE).any():
+        if score >= least and not (found.scores[near] >= max(score - _SCORE_TOLERANCE, score / 2)).any():
             return False
     return True

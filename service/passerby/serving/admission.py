@@ -17,11 +17,14 @@ class Admission:
 
     def permit(self, size: int = 0) -> "Permit":
         """Room for one picture of `size` bytes."""
-        if self.closed:
-            raise Unavailable("the service is shutting down; try again")
+        self.require_open()
         permit = Permit(self)
         permit.grow(1, size)
         return permit
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise Unavailable("the service is shutting down; try again")
 
 
 class Permit:
@@ -40,6 +43,14 @@ class Permit:
         shared.bytes += size
         self._pictures += pictures
         self._bytes += size
+
+    def move_to(self, admission: Admission) -> None:
+        if admission is not self._admission:
+            pictures, size = self._pictures, self._bytes
+            self.release()
+            admission.require_open()
+            self._admission = admission
+            self.grow(pictures, size)
 
     def release(self) -> None:
         self.grow(-self._pictures, -self._bytes)

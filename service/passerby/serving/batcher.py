@@ -3,24 +3,25 @@
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 
 from passerby.errors import BackendError, PasserbyError, Unavailable
+from passerby.serving.heavy import HEAVY_PIXELS, Places
 from passerby.serving.job import Job, Piece
 from passerby.serving.metrics import Metrics
+from passerby.serving.preparer import Preparer
 from passerby.serving.schedule import Schedule
 from passerby.serving.settings import Settings
 from passerby.vision.detections import Detections
 from passerby.vision.picture import EncodedPicture, check_size
+from passerby.vision.plan import Plan
 from passerby.vision.search import Search
 
 log = logging.getLogger(__name__)
 
-HEAVY_PIXELS = 16_000_000
-"""Only half of the workers may hold a picture with more pixels than this, decoded and scaled together."""
 _FAILURES_IN_A_ROW = 8
 
 
@@ -33,9 +34,10 @@ class Batcher:
         self._changed = threading.Condition()
         self._schedule = Schedule()
         self._jobs: dict[Future[Detections], Job] = {}
-        self._heavy: set[Job] = set()
-        self._heavy_room = max(1, workers // 2)
-        self._parked: deque[Job] = deque()
+        self._heavy = Places(max(1, workers // 2))
+        self._decoding: set[Job] = set()
+        """Heavy jobs that keep their place even if their caller leaves, since a decoder cannot be stopped."""
+        self._preparer = Preparer()
         self._failed_batches = 0
         self._busy_since: list[float | None] = [None] * workers
         self._threads = [
@@ -72,6 +74,7 @@ class Batcher:
             self.failure = self.failure or reason
             jobs = list(self._jobs.values())
             self._changed.notify_all()
+        self._preparer.stop()
         for job in jobs:
             job.settle(Unavailable(reason))
         deadline = time.monotonic() + wait
@@ -104,19 +107,35 @@ class Batcher:
         picture = EncodedPicture(job.picture, limit) if isinstance(job.picture, bytes) else job.picture
         check_size(picture.size_wh, limit)
         job.search = search = Search(picture, job.options, job.model.bundle.calibration, self.settings.max_tiles)
+        if not (job.prepared or job.model.is_ready(search.plan)):
+            self._preparer.add(partial(self._prepare, job, search.plan))
+            return
         if picture.size_wh[0] * picture.size_wh[1] * (1 + search.plan.scale**2) > HEAVY_PIXELS:
             with self._changed:
-                if job.result.done():
+                if job.result.done() or not self._heavy.enter(job):
                     return
-                if job not in self._heavy and len(self._heavy) >= self._heavy_room:
-                    self._parked.append(job)
-                    return
-                self._heavy.add(job)
+                self._decoding.add(job)
         self.metrics.queue_seconds.labels(name).observe(time.perf_counter() - job.submitted)
-        with self.metrics.stage_seconds.labels(name, "decode").time():
-            pieces = [Piece(job, index, view) for index, view in enumerate(job.model.inputs(search))]
+        pieces: list[Piece] = []
+        try:
+            with self.metrics.stage_seconds.labels(name, "decode").time():
+                pieces = [Piece(job, index, view) for index, view in enumerate(job.model.inputs(search))]
+        finally:
+            with self._changed:
+                self._schedule.add_pieces(pieces)
+                self._decoding.discard(job)
+                if job.result.done():
+                    self._vacate(job)
+
+    def _prepare(self, job: Job, plan: Plan) -> None:
+        if job.result.done():
+            return
+        with _failing([job]):
+            job.model.prepare(plan)
+        job.prepared = True
         with self._changed:
-            self._schedule.add_pieces(pieces)
+            self._schedule.add(job)
+            self._changed.notify()
 
     def _run(self, batch: list[Piece], alone: bool) -> None:
         model = batch[0].job.model
@@ -150,13 +169,13 @@ class Batcher:
             self.metrics.dropped.labels("abandoned").inc()
         with self._changed:
             job = self._jobs.pop(result)
-            self._heavy.discard(job)
-            if job in self._parked:
-                self._parked.remove(job)
-            if self._parked and len(self._heavy) < self._heavy_room:
-                self._heavy.add(following := self._parked.popleft())
-                self._schedule.add(following)
-                self._changed.notify()
+            if job not in self._decoding:
+                self._vacate(job)
+
+    def _vacate(self, job: Job) -> None:
+        if following := self._heavy.leave(job):
+            self._schedule.add(following)
+            self._changed.notify()
 
 
 @contextmanager

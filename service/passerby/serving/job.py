@@ -21,6 +21,8 @@ class Job:
     result: Future[Detections] = field(default_factory=Future)
     """Cancelling it drops whatever work has not started."""
     submitted: float = field(default_factory=time.perf_counter)
+    prepared: bool = False
+    """It has had its turn at making the back end ready for its shapes."""
     search: Search | None = None
     outputs: dict[int, ViewOutput] = field(default_factory=dict)
 

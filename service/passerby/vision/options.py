@@ -1,6 +1,7 @@
 """What a caller may ask for, the same on every interface."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TypedDict
 
 from passerby.errors import InvalidOption
@@ -35,6 +36,8 @@ class Options:
         for name in ("min_confidence", "min_confidence_far", "min_confidence_medium", "min_confidence_near"):
             self._check(name, 0, 1)
         self._check("min_height", *MIN_HEIGHT_RANGE)
+        if not isinstance(self.max_detections, Integral):
+            raise InvalidOption(f"max_detections must be a whole number, not {self.max_detections!r}")
         self._check("max_detections", 1, MOST_DETECTIONS)
 
     def _check(self, name: str, low: float, high: float) -> None:

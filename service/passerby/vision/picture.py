@@ -1,14 +1,15 @@
 """From bytes or an array to upright RGB pixels."""
 
 import io
-import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import cv2
 import numpy as np
-import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -19,6 +20,7 @@ from passerby.errors import (
     LimitExceeded,
     UnsupportedFormat,
 )
+from passerby.vision import jpeg, png
 
 Pixels = NDArray[np.uint8]
 
@@ -37,6 +39,9 @@ PICTURE_SUFFIXES = (
     ".gif",
 )
 MAX_PIXELS = 80_000_000
+MAX_SIDE = 65_535
+"""Decoders spend memory on each row, so a long thin picture costs far more than its pixels."""
+_JPEG = ("JPEG", "MPO")
 
 # EXIF orientation to (swap the axes, then cv2.flip code).
 UPRIGHT = {
@@ -85,50 +90,47 @@ class EncodedPicture:
         if not data:
             raise EmptyPicture("the picture is empty: no bytes were sent")
         self.data = data
-        try:
-            self._image = image = Image.open(io.BytesIO(data), formats=FORMATS)
+        with _reading():
+            try:
+                self._image = image = Image.open(io.BytesIO(data), formats=FORMATS)
+            except UnidentifiedImageError:
+                raise UnsupportedFormat(
+                    f"these {len(data)} bytes are not a picture in a supported format ({', '.join(FORMATS)}), "
+                    "or its header is damaged or cut short"
+                ) from None
+            except Image.DecompressionBombError:
+                raise LimitExceeded(f"the picture is over the limit of {max_pixels:,} pixels") from None
             check_size(image.size, max_pixels)
-            # Pillow turns a TIFF upright by itself, and its PNG getexif would decode the whole picture.
-            turn = 1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-        except UnidentifiedImageError:
-            raise UnsupportedFormat(
-                f"these {len(data)} bytes are not a picture in a supported format ({', '.join(FORMATS)}), "
-                "or its header is damaged or cut short"
-            ) from None
-        except Image.DecompressionBombError:
-            raise LimitExceeded(f"the picture is over the limit of {max_pixels:,} pixels") from None
-        except LimitExceeded:
-            raise
-        except Exception as error:
-            raise _damaged(error) from None
-        self.orientation: int = turn if turn in UPRIGHT else 1
-        self.is_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
+            self.orientation = self._read_orientation()
+        self.is_jpeg = image.format in _JPEG and image.mode in ("RGB", "L")
         self.size_wh: tuple[int, int] = image.size[::-1] if self.orientation > 4 else image.size
 
     def pixels(self, scale: float = 1.0) -> Pixels:
-        try:
-            pixels = self._decode_jpeg(scale) if self.is_jpeg else to_rgb(self._image)
-        except Exception as error:
-            raise _damaged(error) from None
+        with _reading():
+            pixels = self._decode(scale)
         swap, flip = UPRIGHT.get(self.orientation, (False, None))
         turned = cv2.transpose(pixels) if swap else pixels
         return np.asarray(turned if flip is None else cv2.flip(turned, flip))
 
-    def _decode_jpeg(self, scale: float) -> Pixels:
-        """Decode straight to a half, quarter or eighth where that is exact and large enough."""
-        width, height = self._image.size
-        factor = next(n for n in (8, 4, 2, 1) if n == 1 or (n * scale <= 1 and not (width % n or height % n)))
-        try:
-            return simplejpeg.decode_jpeg(self.data, min_width=width // factor, min_height=height // factor)
-        except ValueError as error:
-            if re.search("premature end|bad huffman|instead of rst", str(error), re.IGNORECASE):
-                raise
-        # TurboJPEG refuses whole pictures with stray bytes or rare subsampling, which cameras do send. Pillow
-        # reads those, but also paints missing data mid-grey without a word.
+    def _decode(self, scale: float) -> Pixels:
+        if self._image.format in _JPEG:
+            return jpeg.decode(self.data, self._image, scale)
         pixels = to_rgb(self._image)
-        if (pixels[-1, -8:] == 128).all():
-            raise ValueError("its data ends before its last row")
+        if self._image.format == "PNG":
+            png.require_every_row(self.data, self._image)
         return pixels
+
+    def _read_orientation(self) -> int:
+        image = self._image
+        if image.format == "TIFF":  # Pillow turns it upright by itself.
+            return 1
+        if image.format == "PNG" and (exif := png.exif(self.data)):
+            image.info["exif"] = exif
+        try:
+            turn = Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # PNG's own would decode the picture.
+        except (SyntaxError, ValueError, struct.error):  # Viewers, too, show such a picture as it is stored.
+            return 1
+        return turn if turn in UPRIGHT else 1
 
 
 PictureLike = bytes | bytearray | memoryview | str | Path | Image.Image | Pixels
@@ -139,7 +141,8 @@ def open_picture(source: PictureLike) -> Picture:
     if isinstance(source, str | Path):
         return EncodedPicture(Path(source).read_bytes())
     if isinstance(source, Image.Image):
-        return ArrayPicture(to_rgb(ImageOps.exif_transpose(source)))
+        with _reading():
+            return ArrayPicture(to_rgb(ImageOps.exif_transpose(source)))
     if isinstance(source, np.ndarray):
         return ArrayPicture(source)
     if isinstance(source, bytes | bytearray | memoryview):
@@ -150,11 +153,17 @@ def open_picture(source: PictureLike) -> Picture:
 def check_size(size_wh: tuple[int, int], max_pixels: int) -> None:
     if size_wh[0] * size_wh[1] > max_pixels:
         raise LimitExceeded(f"a {size_wh[0]}x{size_wh[1]} picture is over the limit of {max_pixels:,} pixels")
+    if max(size_wh) > MAX_SIDE:
+        raise LimitExceeded(f"a {size_wh[0]}x{size_wh[1]} picture is over the limit of {MAX_SIDE:,} pixels a side")
 
 
 def to_rgb(image: Image.Image) -> Pixels:
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips these to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        samples = np.asarray(image)
+        if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # White is zero.
+            samples = ~samples
+        # Cameras store 10, 12 or 14 bits in these 16, which would otherwise be nearly black.
+        image = Image.fromarray((samples >> max(0, int(samples.max()).bit_length() - 8)).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("32-bit samples have no fixed white level; save it with 8 or 16 bits")
     elif image.mode == "P":
@@ -172,5 +181,12 @@ def resize(pixels: Pixels, size_wh: tuple[int, int]) -> Pixels:
     return np.asarray(result)
 
 
-def _damaged(error: Exception) -> DamagedPicture:
-    return DamagedPicture(f"the picture is damaged or cut short: {error}")
+@contextmanager
+def _reading() -> Iterator[None]:
+    """Decoders raise errors of many types for a bad file."""
+    try:
+        yield
+    except (InvalidRequest, MemoryError):
+        raise
+    except Exception as error:
+        raise DamagedPicture(f"the picture is damaged or cut short: {error}") from None

@@ -66,7 +66,7 @@ class VideoFile:
     def __iter__(self) -> Iterator[VideoFrame]:
         """Every frame that the cap allows. A damaged file raises after the frames that could be read."""
         try:
-            with av.open(f"file:{self.path}", metadata_errors="replace") as container:
+            with av.open(f"file:{self.path}") as container:
                 yield from self._decode(container)
         except av.FFmpegError as error:
             raise DamagedPicture(f"the video cannot be read: {error.strerror}") from None

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from passerby.runtime import selfcheck
 from passerby.runtime.cuda.device import Device, Stream
+from passerby.vision.jpeg import segments
 from passerby.vision.picture import UPRIGHT, EncodedPicture, Picture
 from passerby.vision.plan import Plan, make_plan
 
@@ -24,7 +25,7 @@ _MOST_PIXELS = 16_000_000
 """Bounds the GPU memory that one picture takes."""
 _FLIPS = {None: [], 1: [2], 0: [1], -1: [1, 2]}
 """From OpenCV's flip codes to the axes of (C, H, W)."""
-_APP1, _START_OF_SCAN = 0xE1, 0xDA
+_APP1 = b"\xff\xe1"
 
 
 class GpuJpeg:
@@ -115,13 +116,4 @@ def _resize(planes: Tensor, size_wh: tuple[int, int]) -> Tensor:
 
 def _without_orientation(data: bytes) -> bytearray:
     """Drop the EXIF and XMP segments. The decoder would turn the picture by its own reading of them."""
-    kept, at = bytearray(data[:2]), 2
-    while data[at + 1] != _START_OF_SCAN:
-        if data[at] != 0xFF or data[at + 1] == 0xFF:
-            raise ValueError("there are stray bytes in its header")
-        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
-        if data[at + 1] != _APP1:
-            kept += data[at:end]
-        at = end
-    kept += memoryview(data)[at:]
-    return kept
+    return bytearray().join(segment for segment in segments(data) if not segment.startswith(_APP1))

@@ -62,6 +62,9 @@ class Runner:
         windows = self.jpeg.windows(search.picture, search.plan) if self.jpeg else None
         return search.inputs(windows)
 
+    def is_ready(self, shape_wh: ShapeWh) -> bool:
+        return shape_wh in self._shapes
+
     def prepare(self, shapes: Iterable[ShapeWh]) -> None:
         """Build and capture these shapes now, if that is still to do. Other shapes keep running meanwhile."""
         for shape_wh in shapes:
