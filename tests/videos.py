@@ -26,7 +26,7 @@ def moving(index):
 
 def _add_stream(container):
     stream = container.add_stream("h264", rate=FPS, options={"preset": "ultrafast", "tune": "zerolatency", "g": "5"})
-    stream.width, stream.height = SIZE_WH
+    stream.codec_context.width, stream.codec_context.height = SIZE_WH
     return stream
 
 

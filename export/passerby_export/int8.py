@@ -12,6 +12,7 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 from passerby.vision.picture import Pixels
 from passerby_export.channels_last import upsample_by_blocks
 from passerby_export.graph import drop_unused
+from passerby_export.rounding import round_weights
 from passerby_export.stem import pack_stem
 
 _MOVERS = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Resize", "DepthToSpace"}
@@ -29,6 +30,7 @@ class _Batches(CalibrationDataReader):
 
 def quantise(trunk: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelProto:
     """The output layer and all normalisation that takes statistics from its input stay in float32."""
+    batches = list(batches)
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(trunk := upsample_by_blocks(trunk), source)
@@ -49,6 +51,7 @@ def quantise(trunk: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelPro
             logging.disable(logging.NOTSET)
         model = onnx.load(target)
     del model.graph.value_info[:]
+    round_weights(trunk, model.graph, batches)
     _share_concat_ranges(model.graph)
     drop_unused(model.graph)
     return pack_stem(model)

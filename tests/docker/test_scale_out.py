@@ -17,6 +17,7 @@ import pytest
 import yaml
 
 import passerby
+from passerby.errors import Unavailable
 from tests.peers import free_port, program
 from tests.pictures import astronaut, encode
 from tests.servers import serving, wait_for
@@ -107,6 +108,14 @@ def test_losing_a_replica_loses_no_request_and_no_stream(cluster, detector, endi
             stop.set()
         for caller in callers:
             caller.result()
+
+
+def test_with_no_replica_grpc_callers_get_a_status_that_they_can_retry(cluster):
+    for replica in cluster.replicas:
+        replica.process.kill()
+        replica.process.wait()
+    with passerby.Client(cluster.grpc) as client, pytest.raises(Unavailable, match="no replica answered"):
+        client.detect(PICTURE)
 
 
 def test_the_shipped_replica_list_is_valid(tmp_path):

@@ -11,7 +11,7 @@ from passerby_export.int8 import quantise
 from passerby_export.stem import pack_stem
 from passerby_export.trunk import export_trunk
 from passerby_models import weights
-from tests.pictures import astronaut, camera
+from tests.pictures import astronaut, camera, nobody
 
 
 class Small(nn.Module):
@@ -39,6 +39,19 @@ def test_packing_the_stem_changes_no_result(monkeypatch, kernel, stride):
     )
     exact = network(torch.tensor(pixels))[0].detach().numpy()
     assert np.abs(one - other).mean() < 1e-3 * exact.std() and np.abs(one - exact).mean() < 0.05 * exact.std()
+
+
+def test_compensated_rounding_is_closer_than_the_nearest_values(monkeypatch):
+    trunk = export_trunk(weights.from_bundle(Bundle.open("ccfnet")))
+    batches = [np.stack([astronaut()[::2, ::2], camera()[::2, ::2], nobody()[:256, :256]])]
+    models = [trunk, quantise(trunk, batches * 2)]
+    monkeypatch.setattr("passerby_export.int8.round_weights", lambda *_: None)
+    models.append(quantise(trunk, batches * 2))
+    exact, compensated, nearest = (
+        onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"pixels": batches[0][:, :, ::-1]})[0]
+        for model in models
+    )
+    assert np.square(compensated - exact).mean() < 0.8 * np.square(nearest - exact).mean()
 
 
 @pytest.mark.parametrize("name", SHIPPED)

@@ -42,6 +42,9 @@ class FakePipeline(OnnxCpu):
         super().__init__(bundle.read(GRAPHS["float32"]), "float16", 1)
         self.prepared, self.decoded = set(), 0
 
+    def is_ready(self, shape_wh):
+        return True
+
     def prepare(self, shapes):
         self.prepared.update(shapes)
 

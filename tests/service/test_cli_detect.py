@@ -56,6 +56,13 @@ def test_the_rate_cap_follows_the_videos_clock(detect, tmp_path, name):
     assert [line["frame_id"] for line in lines] == [0, 5, 10, 15]
 
 
+def test_a_title_that_is_not_utf_8_does_no_harm(detect, tmp_path):
+    video = write_video(tmp_path / "a.avi", 2)
+    video.write_bytes(video.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    status, lines, _ = detect(video)
+    assert (status, len(lines)) == (0, 2)
+
+
 def test_a_phones_video_is_turned_upright(detect, detector, tmp_path):
     video = write_video(tmp_path / "a.mp4", 1)
     clockwise = np.rot90(read_video(video)[0][1], -1)

@@ -79,7 +79,8 @@ def test_curl(server, tmp_path, flags):
 def test_options(server):
     assert len(boxes_of(bounded := server.detect(PICTURE, min_confidence=0, max_detections=5))) == 5
     assert bounded["truncated"]
-    assert server.detect(PICTURE, min_confidence_near=1)["predictions"] == []
+    bands = [{p["scale"] for p in server.detect(PICTURE, min_confidence_near=c)["predictions"]} for c in (0.1, 1)]
+    assert bands[0] - bands[1] == {"near"}
     assert server.detect(PICTURE, min_height=40)["min_height"] == 40
 
 

@@ -71,7 +71,7 @@ class Camera:
         options = _OPTIONS | (_MAC_WEBCAM if source.format and sys.platform == "darwin" else {})
         with av.open(source.location, "r", source.format, options, timeout=self._timeout) as container:
             stream = video_stream(container)
-            stream.thread_type = "SLICE"  # Frame threads would hold back one frame each.
+            stream.codec_context.thread_type = "SLICE"  # Frame threads would hold back one frame each.
             last = time.monotonic()
             for packet in container.demux(stream):
                 if self._closed.is_set():

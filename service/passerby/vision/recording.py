@@ -37,8 +37,9 @@ class Recording:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._container = av.open(f"file:{self.path}", "w", "mp4", {"movflags": "frag_keyframe+empty_moov"})
         stream = self._container.add_stream("h264", options={"preset": "veryfast", "bf": "0", "g": "50"})
-        stream.height, stream.width = (side + side % 2 for side in rgb.shape[:2])
-        stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _TICK
+        codec = stream.codec_context
+        codec.height, codec.width = (side + side % 2 for side in rgb.shape[:2])
+        codec.pix_fmt, codec.time_base = "yuv420p", _TICK
         return stream
 
     def _encode(self, stream: av.VideoStream, frame: av.VideoFrame | None) -> None:

@@ -73,7 +73,7 @@ class VideoFile:
 
     def _decode(self, container: av.container.InputContainer) -> Iterator[VideoFrame]:
         stream = video_stream(container)
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         if stream.duration and stream.time_base:
             self.seconds = float(stream.duration * stream.time_base)
         elif container.duration:
