@@ -37,8 +37,14 @@ def test_a_blank_picture_of_any_shape_holds_nobody(shipped, size, tone):
 @pytest.mark.parametrize("height", [50, 90, 150, 190, 260, 420])
 def test_one_box_for_one_person(detector, height):
     pixels, people = scene((640, 480), [(100, 480 - height, height)])
-    found = detector.detect(pixels)
-    assert len(found) == 1 and ious(found.xyxy, people) > 0.5
+    overlaps = ious(detector.detect(pixels).xyxy, people)
+    assert overlaps[0] > 0.5 and (overlaps > 0.1).sum() == 1  # His tripod may get a box of its own.
+
+
+@pytest.mark.parametrize("side", [240, 320, 400, 512])
+def test_a_close_up_gets_no_second_box_round_the_head(detector, side):
+    found = detector.detect(Image.fromarray(astronaut()).resize((side, side)))
+    assert (ious(found.xyxy * 512 / side, (20, 15, 365, 512)) > 0.1).sum() == 1
 
 
 def test_people_from_20_px_to_the_full_frame(detector, shared_data):

@@ -10,7 +10,7 @@ from passerby.vision.calibration import Calibration
 from passerby.vision.options import Options
 from passerby.vision.picture import ArrayPicture
 from passerby.vision.plan import SHAPES_WH, make_plan
-from passerby.vision.search import Search
+from passerby.vision.search import Search, _parts
 from passerby.vision.views import ViewOutput
 from tests.pictures import ious
 
@@ -132,3 +132,9 @@ def test_nan_is_an_error_and_not_nobody():
 def test_bad_options(option):
     with pytest.raises(InvalidOption, match=next(iter(option))):
         Options(**option)
+
+
+def test_a_head_inside_a_large_person_is_a_part_and_a_child_is_not():
+    boxes = np.array([[0, 0, 160, 400], [10, 0, 150, 150], [30, 220, 120, 400], [300, 0, 440, 150]], float)
+    assert _parts(boxes, 190).tolist() == [False, True, False, False]
+    assert not _parts(boxes[::-1], 190).any()

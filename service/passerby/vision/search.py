@@ -12,13 +12,15 @@ from passerby.vision.calibration import Calibration
 from passerby.vision.detections import Detections
 from passerby.vision.options import MOST_DETECTIONS, Options
 from passerby.vision.picture import Picture, PictureLike, Pixels, open_picture
-from passerby.vision.plan import MAX_VIEWS, make_plan
+from passerby.vision.plan import MAX_VIEWS, TALLEST, make_plan
 from passerby.vision.views import ViewInput, ViewOutput
 
 RunViews = Callable[[Sequence[ViewInput]], list[ViewOutput]]
 """Runs the network on views of one shape."""
 
 MERGE_IOU = 0.5
+_PART_INSIDE, _PART_WIDTH = 0.8, 0.5
+_MOST_WHOLES = 64
 
 
 class Search:
@@ -53,6 +55,7 @@ class Search:
             rows, cut = rows[:MOST_DETECTIONS], max(cut, rows[MOST_DETECTIONS, 4])
         if sum(len(output.scores) > 0 for output in outputs) > 1:
             rows = rows[_suppress(rows[:, :4], rows[:, 4])]
+            rows = rows[~_parts(rows[:, :4], TALLEST / self.plan.scale)]
 
         width, height = self.plan.size_wh
         rows[:, :4] = np.minimum(np.maximum(rows[:, :4], 0), (width, height, width, height)).round(2)
@@ -103,6 +106,17 @@ def detect_uncalibrated(run_views: RunViews, picture: PictureLike) -> Detections
 def _suppress(xyxy: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.intp]:
     xywh = np.concatenate([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]], 1)
     return np.asarray(cv2.dnn.NMSBoxes(xywh.tolist(), scores.tolist(), 0, MERGE_IOU), np.intp)
+
+
+def _parts(xyxy: NDArray[np.float64], tallest: float) -> NDArray[np.bool_]:
+    """Of boxes in falling order, those that show the head or trunk of a better one too tall for the first pass."""
+    sizes = xyxy[:, 2:] - xyxy[:, :2]
+    wholes = np.flatnonzero(sizes[:, 1] > tallest)[:_MOST_WHOLES]
+    shared = np.minimum(xyxy[:, None, 2:], xyxy[wholes, 2:]) - np.maximum(xyxy[:, None, :2], xyxy[wholes, :2])
+    inside = shared.clip(0).prod(2) > _PART_INSIDE * sizes.prod(1, keepdims=True)
+    as_wide = sizes[:, :1] > _PART_WIDTH * sizes[wholes, 0]
+    upright = sizes[:, :1] < 0.6 * sizes[:, 1:]  # A child in front of an adult is no part of them.
+    return (inside & as_wide & ~upright & (np.arange(len(xyxy))[:, None] > wholes)).any(1)
 
 
 def _split(confidence: NDArray[np.float64], chances: NDArray[np.float64]) -> NDArray[np.float64]:
