@@ -84,11 +84,11 @@ async def _run(
         await rpc.follow_readiness()
 
     log.info("Draining")
-    service.admission.closed = True
+    service.admission.closed = service.lobby.closed = True
     await rpc.follow_readiness()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(settings.drain_seconds):
-            while service.admission.pictures and len(signals) < 2:
+            while (service.admission.pictures or service.lobby.pictures) and len(signals) < 2:
                 await asyncio.sleep(0.01)
     service.batcher.stop("the service shut down before this picture's turn; try again", wait=2)
     http.should_exit = True

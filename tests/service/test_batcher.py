@@ -1,6 +1,7 @@
 """The batcher, over a fake back end that can be held, fail or hang."""
 
 import threading
+import weakref
 from concurrent.futures import wait
 from dataclasses import replace
 
@@ -167,6 +168,12 @@ def test_a_shape_being_built_holds_no_worker():
     with Rig(backend=Building) as rig:
         new = rig.submit(1, (200, 80))
         assert len(rig.submit(2).result(60)) == 1 and not new.done()
+        picture = ArrayPicture(np.ones((80, 200, 3), np.uint8))
+        abandoned, held = rig.submit(1, picture=picture), weakref.ref(picture)
+        del picture
+        rig.submit(3).result(60)
+        abandoned.cancel()
+        wait_for(lambda: held() is None)
         Building.built.set()
         assert len(new.result(60)) == 1
 

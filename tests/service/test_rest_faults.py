@@ -95,6 +95,17 @@ def test_uploads_without_a_key_cannot_fill_the_queue():
         assert server.http.post("/detect", content=PICTURE, headers={"x-api-key": "sesame"}).status_code == 200
 
 
+def test_sigterm_waits_for_an_upload_whose_key_is_in_the_form():
+    body = b"api_key=sesame"
+    start = head(len(body)).replace(b"/detect", b"/v1/vision/custom/list")
+    with serving("--api-key", "sesame", "--max-queue", 1) as server, connect(server, start) as connection:
+        wait_for(lambda: server.http.post("/v1/vision/detection", content=b"a").status_code == 429)
+        server.process.terminate()
+        wait_for(lambda: server.http.post("/v1/vision/detection", content=b"a").status_code == 503)
+        connection.sendall(body)
+        assert read_until(connection, b"ccfnet").startswith(b"HTTP/1.1 200")
+
+
 def test_overload_is_refused_and_abandoned_work_is_dropped(tight):
     examined = tight.metric("passerby_pictures_total")
     with tight.gate:

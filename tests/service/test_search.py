@@ -134,7 +134,7 @@ def test_bad_options(option):
         Options(**option)
 
 
-def test_a_head_inside_a_large_person_is_a_part_and_a_child_is_not():
-    boxes = np.array([[0, 0, 160, 400], [10, 0, 150, 150], [30, 220, 120, 400], [300, 0, 440, 150]], float)
+def test_a_head_inside_a_large_person_is_a_part_and_a_child_or_a_seated_person_is_not():
+    boxes = np.array([[0, 0, 160, 400], [10, 0, 150, 150], [30, 220, 120, 400], [20, 240, 140, 400]], float)
     assert _parts(boxes, 190).tolist() == [False, True, False, False]
     assert not _parts(boxes[::-1], 190).any()

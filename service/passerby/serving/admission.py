@@ -8,7 +8,8 @@ from passerby.errors import Overloaded, Unavailable
 class Admission:
     """Belongs to the event loop's thread."""
 
-    def __init__(self, max_pictures: int, max_bytes: int) -> None:
+    def __init__(self, max_pictures: int, max_bytes: int, bytes_setting: str = "max_queue_bytes") -> None:
+        self.bytes_setting = bytes_setting
         self.max_pictures = max_pictures
         self.max_bytes = max_bytes
         self.pictures = 0
@@ -17,14 +18,11 @@ class Admission:
 
     def permit(self, size: int = 0) -> "Permit":
         """Room for one picture of `size` bytes."""
-        self.require_open()
+        if self.closed:
+            raise Unavailable("the service is shutting down; try again")
         permit = Permit(self)
         permit.grow(1, size)
         return permit
-
-    def require_open(self) -> None:
-        if self.closed:
-            raise Unavailable("the service is shutting down; try again")
 
 
 class Permit:
@@ -38,7 +36,7 @@ class Permit:
         if shared.pictures + pictures > shared.max_pictures:
             raise Overloaded(f"the queue is at its limit of {shared.max_pictures} pictures (max_queue)")
         if shared.bytes + size > shared.max_bytes:
-            raise Overloaded(f"the queue is at its limit of {shared.max_bytes:,} bytes (max_queue_bytes)")
+            raise Overloaded(f"the queue is at its limit of {shared.max_bytes:,} bytes ({shared.bytes_setting})")
         shared.pictures += pictures
         shared.bytes += size
         self._pictures += pictures
@@ -48,7 +46,6 @@ class Permit:
         if admission is not self._admission:
             pictures, size = self._pictures, self._bytes
             self.release()
-            admission.require_open()
             self._admission = admission
             self.grow(pictures, size)
 

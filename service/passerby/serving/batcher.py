@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from passerby.vision.search import Search
 log = logging.getLogger(__name__)
 
 _FAILURES_IN_A_ROW = 8
+_BUILD_PATIENCE = 6
 
 
 class Batcher:
@@ -59,13 +61,16 @@ class Batcher:
 
     def check(self) -> None:
         """Stop, and fail every waiting job, if a worker has died or hung."""
-        oldest = time.monotonic() - self.settings.stall_seconds
+        now = time.monotonic()
+        oldest = now - self.settings.stall_seconds
         if self.failure:
             return
         if not all(thread.is_alive() for thread in self._threads):
             self.stop("a worker has died")
         elif any(since is not None and since < oldest for since in self._busy_since):
             self.stop(f"a worker has hung for over {self.settings.stall_seconds:g} seconds (stall_seconds)")
+        elif (self._preparer.busy_since or now) < now - _BUILD_PATIENCE * self.settings.stall_seconds:
+            self.stop(f"preparing a picture size has hung for over {_BUILD_PATIENCE} times stall_seconds")
         elif self._failed_batches >= _FAILURES_IN_A_ROW:
             self.stop("the back end keeps failing")
 
@@ -108,7 +113,7 @@ class Batcher:
         check_size(picture.size_wh, limit)
         job.search = search = Search(picture, job.options, job.model.bundle.calibration, self.settings.max_tiles)
         if not (job.prepared or job.model.is_ready(search.plan)):
-            self._preparer.add(partial(self._prepare, job, search.plan))
+            self._preparer.add(partial(self._prepare, weakref.ref(job), search.plan))
             return
         if picture.size_wh[0] * picture.size_wh[1] * (1 + search.plan.scale**2) > HEAVY_PIXELS:
             with self._changed:
@@ -127,8 +132,9 @@ class Batcher:
                 if job.result.done():
                     self._vacate(job)
 
-    def _prepare(self, job: Job, plan: Plan) -> None:
-        if job.result.done():
+    def _prepare(self, waiting: weakref.ref[Job], plan: Plan) -> None:
+        """The reference is weak so that pictures whose callers left do not pile up behind a long build."""
+        if not (job := waiting()) or job.result.done():
             return
         with _failing([job]):
             job.model.prepare(plan)

@@ -13,7 +13,7 @@ from passerby.vision.search import Search
 from passerby.vision.views import ViewInput, ViewOutput
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Job:
     model: Model
     picture: bytes | Picture

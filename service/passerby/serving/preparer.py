@@ -1,6 +1,7 @@
 """Making a GPU ready for a new picture size, which can take minutes, without holding a worker."""
 
 import threading
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
@@ -9,6 +10,7 @@ class Preparer:
     """Runs tasks one at a time. Unlike an executor's, its thread does not keep the process from exiting."""
 
     def __init__(self) -> None:
+        self.busy_since: float | None = None
         self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         threading.Thread(target=self._work, name="passerby-preparer", daemon=True).start()
 
@@ -20,4 +22,6 @@ class Preparer:
 
     def _work(self) -> None:
         while task := self._tasks.get():
+            self.busy_since = time.monotonic()
             task()
+            self.busy_since = None

@@ -39,7 +39,7 @@ class Service:
                 raise InvalidOption(f"two models are named {name!r}; rename one folder")
             self.metrics.model_info.labels(name, model.backend.name, model.backend.precision).set(1)
         self.admission = Admission(settings.max_queue, settings.max_queue_bytes)
-        self.lobby = Admission(settings.max_queue, settings.max_bytes)
+        self.lobby = Admission(settings.max_queue, settings.max_bytes, "max_bytes")
         """For uploads whose key is still to come, so that strangers cannot fill the queue."""
         self.metrics.queued.set_function(lambda: self.admission.pictures)
         cv2.setNumThreads(0)  # The workers already fill the cores.

@@ -55,7 +55,7 @@ class Search:
             rows, cut = rows[:MOST_DETECTIONS], max(cut, rows[MOST_DETECTIONS, 4])
         if sum(len(output.scores) > 0 for output in outputs) > 1:
             rows = rows[_suppress(rows[:, :4], rows[:, 4])]
-            rows = rows[~_parts(rows[:, :4], TALLEST / self.plan.scale)]
+        rows = rows[~_parts(rows[:, :4], TALLEST / self.plan.scale)]
 
         width, height = self.plan.size_wh
         rows[:, :4] = np.minimum(np.maximum(rows[:, :4], 0), (width, height, width, height)).round(2)
@@ -109,14 +109,16 @@ def _suppress(xyxy: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray
 
 
 def _parts(xyxy: NDArray[np.float64], tallest: float) -> NDArray[np.bool_]:
-    """Of boxes in falling order, those that show the head or trunk of a better one too tall for the first pass."""
+    """Of boxes in falling order, those that show the head and shoulders of a better one too tall for the first pass."""
     sizes = xyxy[:, 2:] - xyxy[:, :2]
     wholes = np.flatnonzero(sizes[:, 1] > tallest)[:_MOST_WHOLES]
     shared = np.minimum(xyxy[:, None, 2:], xyxy[wholes, 2:]) - np.maximum(xyxy[:, None, :2], xyxy[wholes, :2])
     inside = shared.clip(0).prod(2) > _PART_INSIDE * sizes.prod(1, keepdims=True)
     as_wide = sizes[:, :1] > _PART_WIDTH * sizes[wholes, 0]
-    upright = sizes[:, :1] < 0.6 * sizes[:, 1:]  # A child in front of an adult is no part of them.
-    return (inside & as_wide & ~upright & (np.arange(len(xyxy))[:, None] > wholes)).any(1)
+    # Someone who stands or sits in front of a taller person is narrower, or starts lower down.
+    squat = sizes[:, :1] > 0.6 * sizes[:, 1:]
+    at_head = xyxy[:, 1:2] < xyxy[wholes, 1] + sizes[wholes, 1] / 6
+    return (inside & as_wide & squat & at_head & (np.arange(len(xyxy))[:, None] > wholes)).any(1)
 
 
 def _split(confidence: NDArray[np.float64], chances: NDArray[np.float64]) -> NDArray[np.float64]:
