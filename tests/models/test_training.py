@@ -165,6 +165,10 @@ def test_fine_tuning_ends_in_a_bundle_that_serves(tmp_path, labels, capsys):
         listed = server.http.get("/models").json()
     assert listed["default"] == "bundle" and "ccfnet" in [model["name"] for model in listed["models"]]
 
+    state, name = Checkpoint.load(tmp_path / "door"), "head.bias"
+    start, end = (state.tensors[group][name] for group in ("source", "ema"))
+    assert not torch.equal(start, end) and torch.equal(state.network().state_dict()[name], (start + end) / 2)
+
     export = ["export", str(tmp_path / "door"), "--out", bundle, "--no-int8"]
     assert main(export) == 1 and "--force" in capsys.readouterr().err
     assert main([*export, "--force"]) == 0

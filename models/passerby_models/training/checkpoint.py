@@ -28,7 +28,7 @@ class Checkpoint:
     step: int = 0
     seconds: float = 0.0
     tensors: dict[str, dict[str, Tensor]] = field(default_factory=dict)
-    """The `model`, its moving average `ema`, the `optimizer`, and any mined `data`."""
+    """The `model`, its moving average `ema`, the `optimizer`, any mined `data`, and any fine-tuned `source`."""
 
     def save(self, path: Path) -> None:
         header = {
@@ -67,7 +67,13 @@ class Checkpoint:
             raise DataError(f"{path} is damaged or is not a Passerby checkpoint: {error}") from None
 
     def network(self) -> Network:
-        """The averaged weights, ready to detect."""
-        network = self.design.build()
-        network.load_state_dict(self.tensors["ema"])
+        """The averaged weights, ready to detect.
+
+        Fine-tuned weights go halfway back to their source's, or a few frames would be learnt by heart.
+        """
+        network, weights = self.design.build(), dict(self.tensors["ema"])
+        for name, start in self.tensors.get("source", {}).items():
+            if start.is_floating_point():
+                weights[name] = (weights[name].cpu() + start) / 2
+        network.load_state_dict(weights)
         return network.eval()

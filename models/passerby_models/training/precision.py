@@ -1,5 +1,7 @@
 """Mixed precision where the hardware has it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,6 +19,16 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 def autocast(device: torch.device, enabled: bool) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled and fastest_dtype(device) == torch.bfloat16)
+
+
+@contextmanager
+def no_denormals() -> Iterator[None]:
+    """CPUs are very slow on them. The setting holds for all of a thread's arithmetic, so it is put back."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 class _FloatDepthwise(nn.Conv2d):

@@ -48,7 +48,9 @@ def from_trained(source: str, changes: list[str], run: Run) -> Checkpoint:
     design = replace(design, preset=replace(design.preset, recipe=gentler)).changed(changes)
     network = design.build()
     _copy(donor, network, source)
-    return _first(design, network, run, history)
+    state = _first(design, network, run, history)
+    state.tensors["source"] = network.state_dict()
+    return state
 
 
 def add_hard_negatives(state: Checkpoint, run_views: RunViews, pictures: list[LabelledPicture]) -> None:

@@ -65,7 +65,6 @@ class Trainer:
         self.optimizer.load(state.tensors["optimizer"])
         if processes.device.type == "cpu":
             precision.keep_slow_layers_in_float(self.network)
-            torch.set_flush_denormal(True)
 
     @property
     def progress(self) -> float:
@@ -87,7 +86,7 @@ class Trainer:
         bar = tqdm(total=1.0, initial=self.progress, bar_format=layout, mininterval=interval, disable=not leads)
         batches = self._batches(pictures)
         interrupted = 0.0
-        with bar, _interruptions() as signals:
+        with bar, precision.no_denormals(), _interruptions() as signals:
             while self.progress < 1 and not interrupted and state.seconds < pause_at:
                 started = time.monotonic()
                 try:
@@ -159,7 +158,7 @@ class Trainer:
         )
 
     def _validate(self, val: Sequence[LabelledPicture], curves: SummaryWriter) -> None:
-        detect = partial(detect_uncalibrated, self.average.network.run_views)
+        detect = partial(detect_uncalibrated, self.state.network().to(self.processes.device).run_views)
         known = {name: curve.miss_rate for name, curve in evaluate(val, detect_all(detect, val)).items()}
         for name, rate in known.items():
             curves.add_scalar(f"miss_rate/{name}", rate, self.state.step)
