@@ -53,15 +53,15 @@ def test_a_picture_gets_the_same_result_alone_and_in_a_mixed_batch(server, model
     files = [("image", picture) for picture in [b"bad", *MIXED * 3]]
     failed, *together = server.http.post("/detect", files=files, params=options).json()["results"]
     assert list(failed) == ["error"]
+    with ThreadPoolExecutor(12) as pool:
+        together += pool.map(lambda picture: server.detect(picture, **options), MIXED * 4)
     if model == "acsp":  # Switchable Normalization's sums depend on the thread count, in the last digit given.
-        for one, other in zip(together, alone * 3, strict=True):
+        for one, other in zip(together, alone * 7, strict=True):
             np.testing.assert_allclose(boxes_of(one), boxes_of(other), rtol=0, atol=0.011)
             confidences = ([p["confidence"] for p in result["predictions"]] for result in (one, other))
             np.testing.assert_allclose(*confidences, rtol=0, atol=1e-4)
     else:
-        assert together == alone * 3
-    with ThreadPoolExecutor(12) as pool:
-        assert list(pool.map(lambda picture: server.detect(picture, **options), MIXED * 4)) == alone * 4
+        assert together == alone * 7
     views, batches = (
         server.metric(f"passerby_batch_size_{part}") - n for part, n in zip(("sum", "count"), before, strict=True)
     )
