@@ -12,7 +12,7 @@ from tqdm import tqdm
 from passerby.vision.bands import BANDS, band_of
 from passerby.vision.calibration import Calibration, logit
 from passerby.vision.picture import resize
-from passerby.vision.plan import SMALLEST
+from passerby.vision.plan import SMALLEST, scaled
 from passerby.vision.search import RunViews, detect_uncalibrated
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.store import PictureStore
@@ -74,7 +74,7 @@ def _detect_copies(
     for index, picture in enumerate(tqdm(pictures, desc="Calibrating", leave=False, disable=None)):
         pixels, (width, height) = store.get(index, 1.0)
         for scale in SCALES:
-            size = (max(1, round(width * scale)), max(1, round(height * scale)))
+            size = scaled((width, height), scale)
             found = detect_uncalibrated(run_views, resize(pixels, size))
             yield (
                 replace(picture, xyxy=picture.xyxy * ((size[0] / width, size[1] / height) * 2)),

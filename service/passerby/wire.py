@@ -11,7 +11,7 @@ from passerby.errors import EmptyPicture, InvalidRequest, PasserbyError
 from passerby.v1 import detector_pb2 as pb
 from passerby.vision.detections import BRANCHES, Detections
 from passerby.vision.options import Options
-from passerby.vision.raw import RawPicture
+from passerby.vision.raw import RawPicture, ShrunkPicture
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Detector"].full_name
 ERROR_TRAILER = "passerby-error"
@@ -38,10 +38,12 @@ def read_options(frame: pb.Frame) -> Options:
     return Options(**{name: getattr(frame, name) for name in _OPTIONS if frame.HasField(name)})
 
 
-def read_picture(frame: pb.Frame) -> bytes | RawPicture:
+def read_picture(frame: pb.Frame) -> bytes | RawPicture | ShrunkPicture:
     if frame.HasField("raw"):
         raw = frame.raw
-        return RawPicture(raw.data, (raw.width, raw.height), _FORMAT_NAMES.get(raw.format, ""))
+        sent = RawPicture(raw.data, (raw.width, raw.height), _FORMAT_NAMES.get(raw.format, ""))
+        original_wh = (raw.original_width, raw.original_height)
+        return ShrunkPicture(sent, original_wh) if any(original_wh) else sent
     if not frame.HasField("encoded"):
         raise EmptyPicture("the frame holds no picture: set encoded or raw")
     return frame.encoded

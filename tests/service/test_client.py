@@ -49,6 +49,19 @@ def test_every_model_answers_as_over_http(client, server, model):
     assert (found.branch_confidence is not None) == (model == "shdn")
 
 
+@pytest.mark.parametrize(("size_wh", "min_height"), [((3840, 2160), None), ((1001, 1333), 47.5)])
+def test_large_pixels_are_shrunk_for_the_wire_and_give_the_same_result(client, detector, size_wh, min_height):
+    pixels, options = (
+        np.asarray(Image.fromarray(RGB).resize(size_wh)),
+        {"min_height": min_height, "min_confidence": 0.05},
+    )
+    assert len(serialize(pb.Frame(min_height=min_height), pixels, None)) < pixels.nbytes / 4
+    expected = detector.detect(pixels, **options).to_dict()
+    assert expected["predictions"] and client.detect(pixels, **options).to_dict() == expected
+    (result,) = client.stream([passerby.RawPicture(pixels[..., ::-1].tobytes(), size_wh, "bgr")], **options)
+    assert result.detections.to_dict() == expected
+
+
 def test_pixels_can_travel_as_jpeg(server, detector):
     assert pb.Frame.FromString(serialize(pb.Frame(), RGB, 95)).encoded.startswith(b"\xff\xd8")
     with passerby.Client(server.addresses["grpc"], jpeg_quality=95) as client:

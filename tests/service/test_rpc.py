@@ -29,8 +29,8 @@ def stub(server):
         yield opened
 
 
-def raw(data, layout, size_wh=(128, 128)):
-    return pb.RawPicture(width=size_wh[0], height=size_wh[1], format=layout, data=bytes(data))
+def raw(data, layout, size_wh=(128, 128), **fields):
+    return pb.RawPicture(width=size_wh[0], height=size_wh[1], format=layout, data=bytes(data), **fields)
 
 
 def layouts():
@@ -64,6 +64,12 @@ BAD = [
     ({"raw": raw(bytes(13), pb.PIXEL_FORMAT_NV12, (3, 3))}, "damaged_picture", "INVALID_ARGUMENT"),
     ({"raw": raw(b"", pb.PIXEL_FORMAT_RGB, (0, 0))}, "empty_picture", "INVALID_ARGUMENT"),
     ({"raw": raw(RGB.tobytes(), pb.PIXEL_FORMAT_UNSPECIFIED)}, "unsupported_format", "INVALID_ARGUMENT"),
+    ({"raw": raw(RGB, pb.PIXEL_FORMAT_RGB, original_width=256)}, "damaged_picture", "INVALID_ARGUMENT"),
+    (
+        {"raw": raw(RGB, pb.PIXEL_FORMAT_RGB, original_width=2**31, original_height=2**31)},
+        "limit_exceeded",
+        "RESOURCE_EXHAUSTED",
+    ),
     ({"encoded": JPEG, "min_confidence": float("nan")}, "invalid_option", "INVALID_ARGUMENT"),
     ({"encoded": JPEG, "max_detections": 0}, "invalid_option", "INVALID_ARGUMENT"),
     ({"encoded": JPEG, "model": "absent"}, "unknown_model", "NOT_FOUND"),

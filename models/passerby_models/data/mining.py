@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from passerby.vision.picture import resize
-from passerby.vision.plan import TALLEST
+from passerby.vision.plan import TALLEST, scaled
 from passerby.vision.search import RunViews, detect_uncalibrated
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.store import PictureStore
@@ -22,11 +22,9 @@ def mine(run_views: RunViews, pictures: Sequence[LabelledPicture]) -> NDArray[np
     store, rows = PictureStore(pictures, 0), []
     empty = [index for index, picture in enumerate(pictures) if not len(picture.xyxy)]
     for index in tqdm(empty, desc="Mining hard negatives", leave=False, disable=None):
-        pixels, (width, height) = store.get(index, 1.0)
+        pixels, size_wh = store.get(index, 1.0)
         for scale in _SCALES:
-            found = detect_uncalibrated(
-                run_views, resize(pixels, (max(1, round(width * scale)), max(1, round(height * scale))))
-            )
+            found = detect_uncalibrated(run_views, resize(pixels, scaled(size_wh, scale)))
             for box, score in zip(found.xyxy[:_MOST_PER_COPY], found.confidence, strict=False):
                 if score >= _LEAST_SCORE:
                     rows.append([index, *box / scale, scale * min(1, TALLEST / (box[3] - box[1])), score])

@@ -11,10 +11,13 @@ from passerby import wire
 from passerby.errors import PasserbyError
 from passerby.v1 import detector_pb2 as pb
 from passerby.vision.detections import Detections
-from passerby.vision.picture import PictureLike, open_picture
+from passerby.vision.picture import PictureLike, Pixels, open_picture, resize
+from passerby.vision.plan import SMALLEST, default_min_height, scaled
 from passerby.vision.raw import RawPicture
 
 Sendable = PictureLike | RawPicture
+_WORTH_SHRINKING = 0.7
+"""At this scale RGB is about as small as the whole frame in NV12."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,18 +50,27 @@ class Result:
 
 
 def serialize(head: pb.Frame, picture: Sendable, jpeg_quality: int | None) -> bytes:
-    """A `Frame` message of `head` and a picture. Files go as they are, and pixels raw or as a JPEG."""
+    """A `Frame` message of `head` and a picture. Files go as they are, and pixels raw or as a JPEG.
+
+    Raw pixels are first shrunk as the service would shrink them, which changes no result.
+    """
     if isinstance(picture, str | Path):
         picture = Path(picture).read_bytes()
     if isinstance(picture, bytes | bytearray | memoryview):
         return _with_encoded(head, bytes(picture))
-    if isinstance(picture, RawPicture) and not jpeg_quality:
-        return _with_raw(head, memoryview(picture.data), picture.size_wh, picture.format)
     opened = picture if isinstance(picture, RawPicture) else open_picture(picture)
-    pixels = np.ascontiguousarray(opened.pixels())
     if jpeg_quality:
+        pixels = np.ascontiguousarray(opened.pixels())
         return _with_encoded(head, simplejpeg.encode_jpeg(pixels, jpeg_quality, colorsubsampling="420"))
-    return _with_raw(head, pixels.data, opened.size_wh, "rgb")
+    width, height = size_wh = opened.size_wh
+    scale = SMALLEST / (head.min_height or default_min_height(size_wh))
+    if scale <= _WORTH_SHRINKING:
+        sent_wh = scaled(size_wh, scale)
+        shrunk = pb.RawPicture(original_width=width, original_height=height)
+        return _with_raw(head, resize(opened.pixels(), sent_wh), sent_wh, "rgb", shrunk)
+    if isinstance(opened, RawPicture):
+        return _with_raw(head, np.frombuffer(opened.data, np.uint8), size_wh, opened.format, pb.RawPicture())
+    return _with_raw(head, opened.pixels(), size_wh, "rgb", pb.RawPicture())
 
 
 # Protobuf would copy the pixels three times. Messages laid end to end merge, so they are appended instead.
@@ -68,9 +80,10 @@ def _with_encoded(head: pb.Frame, data: bytes) -> bytes:
     return b"".join([head.SerializeToString(), _prefix(pb.Frame.ENCODED_FIELD_NUMBER, len(data)), data])
 
 
-def _with_raw(head: pb.Frame, data: memoryview, size_wh: tuple[int, int], layout: str) -> bytes:
-    raw = pb.RawPicture(width=size_wh[0], height=size_wh[1], format=wire.PIXEL_FORMATS[layout]).SerializeToString()
-    raw += _prefix(pb.RawPicture.DATA_FIELD_NUMBER, data.nbytes)
+def _with_raw(head: pb.Frame, samples: Pixels, size_wh: tuple[int, int], layout: str, fields: pb.RawPicture) -> bytes:
+    (fields.width, fields.height), fields.format = size_wh, wire.PIXEL_FORMATS[layout]
+    data = np.ascontiguousarray(samples).data
+    raw = fields.SerializeToString() + _prefix(pb.RawPicture.DATA_FIELD_NUMBER, data.nbytes)
     return b"".join([head.SerializeToString(), _prefix(pb.Frame.RAW_FIELD_NUMBER, len(raw) + data.nbytes), raw, data])
 
 

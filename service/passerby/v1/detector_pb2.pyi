@@ -60,16 +60,20 @@ class Frame(_message.Message):
     def __init__(self, camera_id: _Optional[str] = ..., frame_id: _Optional[int] = ..., encoded: _Optional[bytes] = ..., raw: _Optional[_Union[RawPicture, _Mapping]] = ..., lossless: bool = ..., model: _Optional[str] = ..., min_confidence: _Optional[float] = ..., min_confidence_far: _Optional[float] = ..., min_confidence_medium: _Optional[float] = ..., min_confidence_near: _Optional[float] = ..., min_height: _Optional[float] = ..., max_detections: _Optional[int] = ...) -> None: ...
 
 class RawPicture(_message.Message):
-    __slots__ = ("width", "height", "format", "data")
+    __slots__ = ("width", "height", "format", "data", "original_width", "original_height")
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_HEIGHT_FIELD_NUMBER: _ClassVar[int]
     width: int
     height: int
     format: PixelFormat
     data: bytes
-    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., format: _Optional[_Union[PixelFormat, str]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    original_width: int
+    original_height: int
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., format: _Optional[_Union[PixelFormat, str]] = ..., data: _Optional[bytes] = ..., original_width: _Optional[int] = ..., original_height: _Optional[int] = ...) -> None: ...
 
 class Result(_message.Message):
     __slots__ = ("camera_id", "frame_id", "detections", "dropped", "error")

@@ -82,15 +82,23 @@ class Plan:
         return (xyxy + np.array(view.window[:2] * 2, np.float64)) * (factors * 2)
 
 
+def default_min_height(size_wh: tuple[int, int]) -> float:
+    return max(SMALLEST, max(size_wh) / 64)
+
+
+def scaled(size_wh: tuple[int, int], scale: float) -> tuple[int, int]:
+    return max(1, round(size_wh[0] * scale)), max(1, round(size_wh[1] * scale))
+
+
 @lru_cache(maxsize=256)
 def make_plan(size_wh: tuple[int, int], min_height: float | None = None, max_views: int = MAX_VIEWS) -> Plan:
     if min_height is None:
-        min_height = max(SMALLEST, max(size_wh) / 64)
+        min_height = default_min_height(size_wh)
     scale = SMALLEST / min_height
     views: list[View] = []
     last = False
     while not last:
-        width, height = (max(1, round(side * scale)) for side in size_wh)
+        width, height = scaled(size_wh, scale)
         last = height < LAST_PASS_HEIGHT
         heights = (COARSE_SMALLEST if views else 0, UNBOUNDED if last else TALLEST)
         if len(views) + _tile_count(width) * _tile_count(height) > max_views:

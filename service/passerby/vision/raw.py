@@ -46,3 +46,18 @@ class RawPicture:
         _, channels, conversion = _LAYOUTS[self.format]
         samples = np.frombuffer(self.data, np.uint8).reshape(-1, self.size_wh[0], channels)
         return samples if conversion is None else np.asarray(cv2.cvtColor(samples, conversion))
+
+
+@dataclass(frozen=True)
+class ShrunkPicture:
+    """A frame of `size_wh` whose sender kept only the pixels that the search needs."""
+
+    sent: RawPicture
+    size_wh: tuple[int, int]
+
+    def __post_init__(self) -> None:
+        if any(original < sent for original, sent in zip(self.size_wh, self.sent.size_wh, strict=True)):
+            raise DamagedPicture("original_width and original_height must be at least the width and height sent")
+
+    def pixels(self, scale: float = 1.0) -> Pixels:
+        return self.sent.pixels()
