@@ -1,6 +1,8 @@
 """Miss rates of the shipped models and of the peers' stored results, and how far confidences can be trusted."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 import passerby
 from passerby.runtime.bundle import SHIPPED
 from passerby.vision.bands import BANDS, band_of
+from passerby.vision.picture import Pixels, open_picture
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.readers import read_labels
 from passerby_models.evaluation.matching import Matcher
@@ -57,6 +60,35 @@ def trust(detector: passerby.Detector, pictures: Sequence[LabelledPicture]) -> d
         gaps, _ = np.histogram(confidence[judged], 10, (0.1, 1), weights=(confidence - true)[judged])
         report[f"calibration_error_{name}"] = np.abs(gaps).sum() / judged.sum()
     return {name: round(float(value), 3) for name, value in report.items()}
+
+
+def recall_by_pose(detector: passerby.Detector, pictures: Sequence[LabelledPicture]) -> dict[str, float]:
+    """The share of people from 80 px whom a box overlaps by half, at the default threshold.
+
+    The labels name no poses, so the box's shape stands in, and a grey block hides an upright person's lower half.
+    """
+    hits = defaultdict(list)
+
+    def found(pixels: Pixels, *boxes: NDArray[np.float64]) -> bool:
+        own, wanted = detector.detect(pixels).xyxy, replace(picture, xyxy=np.array(boxes))
+        return bool(
+            (Matcher([wanted], [own], None).owners(np.ones(len(boxes), bool), np.ones(len(own), bool)) >= 0).any()
+        )
+
+    for picture in pictures:
+        pixels = open_picture(picture.read()).pixels()
+        for box in picture.xyxy[~picture.ignore & (heights(picture.xyxy) >= 80)]:
+            left, top, right, bottom = box.astype(int)
+            if bottom - top > 0.6 * len(pixels) and right - left > 0.6 * (bottom - top):
+                hits["close-up"].append(found(pixels, box))
+            elif right - left > 0.55 * (bottom - top):
+                hits["seated or bent"].append(found(pixels, box))
+            else:
+                hidden, waist = pixels.copy(), (top + bottom) // 2
+                hidden[waist:bottom, left:right] = 100
+                hits["upright"].append(found(pixels, box))
+                hits["half hidden"].append(found(hidden, box, np.array([left, top, right, waist], float)))
+    return {f"{name} ({len(own)})": round(float(np.mean(own)), 3) for name, own in hits.items()}
 
 
 def false_alarm_share(detector: passerby.Detector, pictures: Sequence[LabelledPicture]) -> float:

@@ -35,7 +35,7 @@ def plot_trade_off(milliseconds: dict[str, float], miss_rates: dict[str, float],
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     speed.add_arguments(parser)
-    parser.add_argument("--val", type=Path, help="labels with pictures of nobody, to count false alarms on")
+    parser.add_argument("--val", type=Path, help="held-out labels, to count false alarms and recall by pose on")
     parser.add_argument("--plots", type=Path, default=Path("docs/images"), help="default: %(default)s")
     args = parser.parse_args()
 
@@ -47,8 +47,10 @@ def main() -> None:
     }
     trust = {name: accuracy.trust(passerby.Detector(name), streets) for name in SHIPPED}
     if args.val:
+        val = read_labels(args.val)
         for name in SHIPPED:
-            trust[name]["false_alarms"] = accuracy.false_alarm_share(passerby.Detector(name), read_labels(args.val))
+            trust[name]["false_alarms"] = accuracy.false_alarm_share(passerby.Detector(name), val)
+        trust["recall_by_pose"] = accuracy.recall_by_pose(default, val)
     rates = {
         name: {who: {key: round(curve.miss_rate, 2) for key, curve in own.items()} for who, own in by_who.items()}
         for name, by_who in curves.items()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass, replace
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from passerby.errors import InvalidOption
@@ -44,7 +44,7 @@ class Design:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Design":
         design = cls.named(stored["detector"], stored["preset"])
-        return replace(design, preset=_updated(design.preset, stored["fields"]))
+        return replace(design, preset=_updated(_plain(design.preset), stored["fields"]))
 
     def to_dict(self) -> dict[str, Any]:
         return {"detector": self.detector, "preset": self.preset_name, "fields": asdict(self.preset)}
@@ -63,23 +63,30 @@ class Design:
             preset = _updated(preset, value)
         return replace(self, preset=preset)
 
-    def build(self, pretrained: bool = False) -> Network:
-        return DETECTORS[self.detector][0](self.preset, Backbone(self.preset.backbone, pretrained))
+    def build(self, backbone: Backbone | None = None) -> Network:
+        """With random weights, but for a `backbone` that is given."""
+        return DETECTORS[self.detector][0](self.preset, backbone or Backbone(self.preset.backbone))
 
 
-def _updated(fields: Any, changes: Mapping[str, Any]) -> Any:
-    types = get_type_hints(type(fields))
+def _plain(spec: Any) -> Any:
+    """Every field at its class's default, which is what a design stored before that field existed means."""
+    values = {field.name: field.default for field in fields(spec) if field.default is not MISSING}
+    return replace(spec, **values, **{name: _plain(part) for name, part in vars(spec).items() if is_dataclass(part)})
+
+
+def _updated(spec: Any, changes: Mapping[str, Any]) -> Any:
+    types = get_type_hints(type(spec))
     values = {}
     for name, value in changes.items():
         if name not in types:
             raise InvalidOption(f"the preset has no field {name!r}; choose from {', '.join(types)}")
         if is_dataclass(types[name]) and isinstance(value, Mapping):
-            values[name] = _updated(getattr(fields, name), value)
+            values[name] = _updated(getattr(spec, name), value)
         elif _fits(value, types[name]):
             values[name] = tuple(value) if isinstance(value, list) else value
         else:
             raise InvalidOption(f"{value!r} does not fit the preset field {name}: {types[name]}")
-    return replace(fields, **values)
+    return replace(spec, **values)
 
 
 def _fits(value: Any, kind: Any) -> bool:

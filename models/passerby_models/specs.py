@@ -17,6 +17,8 @@ class BackboneSpec:
     """Keep C5 at stride 16 by dilating its stage."""
     frozen: tuple[str, ...] = ()
     """Modules that keep their starting weights and statistics."""
+    hidden: tuple[int, ...] = ()
+    """The channels in each hidden layer of a MobileNet-like backbone, in running order. Empty takes timm's own."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Recipe:
     ema: float = 0.999
     mosaic: bool = False
     """Build crops from patches scaled round chosen people, instead of from one rescaled picture."""
+    steep: float = 0.0
+    """The share of mosaics that are turned and squashed, as by a high camera."""
     rescale: tuple[float, float] = (0.4, 1.5)
     """The range of scales for a whole picture."""
     min_height: float = 16.0
@@ -77,7 +81,7 @@ class CentrePreset(Preset):
 LITE_BACKBONE = BackboneSpec(
     "mobilenetv4_conv_small.e2400_r224_in1k",
     taps=("blocks.0", "blocks.1", "blocks.2", "blocks.3.1"),
-    frozen=("conv_stem", "bn1"),
+    hidden=(16, 32, 64, 96, 96, 64, 96, 96, 160, 192, 160),
 )
 LITE_RECIPE = Recipe(
     crop_wh=(192, 256),
@@ -90,6 +94,7 @@ LITE_RECIPE = Recipe(
     decay=True,
     warmup_steps=200,
     mosaic=True,
+    steep=0.1,
 )
 RESNET50 = BackboneSpec("resnet50.a1_in1k", dilated=True, frozen=("conv1", "bn1", "layer1"))
 CITYPERSONS_RECIPE = Recipe(crop_wh=(1280, 640), batch=2, steps=37_500, rate=2e-4, backbone_rate=2e-4)

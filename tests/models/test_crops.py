@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -11,8 +12,10 @@ from passerby_models.data.crowding import add_passer
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.mining import mine
 from passerby_models.data.store import PictureStore
+from passerby_models.data.teaching import find_unlabelled, with_unlabelled
+from passerby_models.data.viewpoint import steepen
 from passerby_models.specs import LITE_RECIPE
-from tests.pictures import encode
+from tests.pictures import encode, ious, scene
 
 
 def labelled(path, boxes, ignore=False):
@@ -32,7 +35,11 @@ def test_boxes_follow_their_pixels_and_nobody_becomes_background(tmp_path, monke
         monkeypatch.setattr(appearance, name, lambda pixels, rng: pixels)
     monkeypatch.setattr("passerby_models.data.crops.add_passer", lambda canvas, rows, rng: rows)
     picture = labelled(tmp_path / "a.png", [(40, 50, 130, 200), (300, 100, 312, 118), (200, 220, 250, 300)])
-    crops, rng, people = Crops([picture], replace(LITE_RECIPE, mosaic=mosaic), 2**24), np.random.default_rng(0), 0
+    crops, rng, people = (
+        Crops([picture], replace(LITE_RECIPE, mosaic=mosaic, steep=0), 2**24),
+        np.random.default_rng(0),
+        0,
+    )
     for _ in range(100):
         pixels, rows = crops.draw(rng)
         white = pixels[..., 0] > 200
@@ -58,6 +65,35 @@ def test_a_pasted_passer_is_labelled_where_it_lands():
         assert (canvas == before).all()
         added += len(rows) - 1
     assert added == 20
+
+
+def test_a_steep_view_keeps_boxes_tight_round_their_figures():
+    canvas, rng = np.zeros((256, 192, 3), np.uint8), np.random.default_rng(0)
+    cv2.ellipse(canvas, (70, 150), (15, 50), 0, 0, 360, (255, 255, 255), -1)
+    for _ in range(20):
+        pixels, (box,) = steepen(canvas, np.array([[55.0, 100, 86, 201]]), rng)
+        rows, columns = (pixels[..., 0] > 150).nonzero()
+        assert box == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1.5)
+
+
+def test_a_teacher_adds_the_people_that_labels_leave_out(tmp_path, detector):
+    pixels, people = scene((480, 240), [(40, 40, 120), (280, 50, 120)])
+    (path := tmp_path / "a.png").write_bytes(encode(pixels, "PNG"))
+    half, whole, empty = (
+        LabelledPicture(0, path, np.array(people[:count], float).reshape(-1, 4), np.zeros(count, bool), np.ones(count))
+        for count in (1, 2, 0)
+    )
+
+    def sure(pixels, **options):
+        """The test figure's confidence is not the point here."""
+        found = detector.detect(pixels, max_detections=2, **options)
+        return replace(found, confidence=np.full(2, 0.9))
+
+    rows = find_unlabelled(sure, [whole, half, empty])
+    assert set(rows[:, 0]) == {1}
+    taught = with_unlabelled([whole, half], np.vstack([rows, [1, 0, 0, 10, 30, 0.4]]))[1]
+    assert taught.ignore[-1] and (~taught.ignore).sum() == 2
+    assert ious(taught.xyxy[1], people[1]) > 0.5
 
 
 def test_only_empty_pictures_are_mined(tmp_path):

@@ -146,5 +146,5 @@ def test_a_bad_change_is_refused(change):
 
 
 def test_any_timm_backbone_by_name():
-    changes = ["backbone.name=resnet18", "backbone.taps=[]", "backbone.frozen=[]"]
+    changes = ["backbone.name=resnet18", "backbone.taps=[]", "backbone.hidden=[]"]
     assert build(Design.named("ccfnet").changed(changes)).backbone.channels == [64, 128, 256, 512]

@@ -14,6 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import passerby
 from passerby.cli.main import main
+from passerby.runtime.bundle import Bundle
+from passerby_models import weights
 from passerby_models.training.checkpoint import FILE_NAME, Checkpoint
 from passerby_models.training.muon import Muon
 from passerby_models.training.run import Run
@@ -175,6 +177,20 @@ def test_fine_tuning_ends_in_a_bundle_that_serves(tmp_path, labels, capsys):
     assert passerby.Detector(bundle).model.bundle.precisions == ["float32"]
 
 
+def test_a_run_starts_from_all_of_its_own_detector_and_from_the_backbone_of_another(tmp_path, labels):
+    shipped = weights.from_bundle(Bundle.open("ccfnet")).state_dict()
+    still = ["--labels", labels, "--steps", 1, "--set", "recipe.rate=0", "--set", "recipe.backbone_rate=0", *SMALL]
+    for detector, shares_head in (("ccfnet", True), ("acsp", False)):
+        assert train(tmp_path / detector, "--detector", detector, "--start-from", "ccfnet", *still) == 0
+        started, name = Checkpoint.load(tmp_path / detector).tensors["model"], "backbone.stages.3.0.conv.weight"
+        assert torch.equal(started[name], shipped[name])
+        assert torch.equal(started["head.weight"], shipped["head.weight"]) == shares_head
+
+    narrower = ["--set", "backbone.hidden=[16,32,48,64,64,64,64,64,64,64,64]", "--teacher", "ccfnet"]
+    assert train(tmp_path / "narrow", "--start-from", "ccfnet", *still, *narrower) == 0
+    assert len(Checkpoint.load(tmp_path / "narrow").network().state_dict()[name]) == 48
+
+
 def test_mistakes_are_named_before_training(tmp_path, labels, capsys):
     def refused(out, *flags):
         assert train(out, *flags) == 1
@@ -185,6 +201,7 @@ def test_mistakes_are_named_before_training(tmp_path, labels, capsys):
     assert "3.jpg" in refused(tmp_path / "run", "--labels", missing, *SMALL)
     assert not (tmp_path / "run").exists()
     assert "no checkpoint" in refused(tmp_path / "run", "--resume")
+    assert "backbone.hidden" in refused(tmp_path / "run", "--labels", labels, *SMALL, "--set", "backbone.hidden=[8]")
     assert "multiples of 32" in refused(tmp_path / "run", "--labels", labels, "--set", "recipe.crop_wh=[100,100]")
 
     assert train(tmp_path / "run", "--labels", labels, "--steps", 1, *SMALL) == 0

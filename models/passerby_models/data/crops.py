@@ -14,6 +14,7 @@ from passerby_models.data import appearance
 from passerby_models.data.crowding import add_passer
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.store import PictureStore
+from passerby_models.data.viewpoint import steepen
 from passerby_models.specs import Recipe
 
 Rows = NDArray[np.float64]
@@ -90,6 +91,9 @@ class Crops:
         rows = np.concatenate(parts)
         for _ in range(rng.integers(3)):
             rows = add_passer(canvas, rows, rng)
+        if rng.random() < self.recipe.steep:
+            canvas, xyxy = steepen(canvas, rows[:, :4], rng)
+            rows = self._cut(xyxy, rows[:, 4] == 1, (0, 0, *self.recipe.crop_wh))
         return appearance.degrade(canvas, rng), rows
 
     def _choose(self, room: int, rng: np.random.Generator) -> tuple[int, float, NDArray[np.float64] | None]:

@@ -1,5 +1,6 @@
 """A timm network as a source of feature maps at strides 4, 8, 16 and 32."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import timm
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from passerby.errors import InvalidOption
+from passerby_models.layers.hidden import Hidden, hidden_layers
 from passerby_models.specs import BackboneSpec
 
 
@@ -32,12 +34,12 @@ class PixelStem(nn.Module):
 
 
 class Backbone(nn.Module):
-    def __init__(self, spec: BackboneSpec, pretrained: bool) -> None:
+    def __init__(self, spec: BackboneSpec, pretrained: bool = False) -> None:
         super().__init__()
         options: dict[str, Any] = {"output_stride": 16} if spec.dilated else {}
         if not timm.is_model(spec.name):
             raise InvalidOption(f"timm has no backbone named {spec.name!r}")
-        net: Any = timm.create_model(spec.name, pretrained=pretrained and spec.pretrained, **options)
+        net: Any = timm.create_model(spec.name, pretrained=pretrained, **options)
         config = net.pretrained_cfg
         stem = net.get_submodule(config["first_conv"])
         if type(stem) is not nn.Conv2d:
@@ -47,12 +49,25 @@ class Backbone(nn.Module):
         self.taps = spec.taps or tuple(level["module"] for level in net.feature_info[-4:])
         self.names = _chain(net, self.taps)
         self.stages = nn.ModuleList(net.get_submodule(name) for name in self.names)
+        if spec.hidden:
+            self._narrow(spec.hidden)
         self.frozen = [i for i, name in enumerate(self.names) if name.startswith(spec.frozen)]
         for index in self.frozen:
             self.stages[index].requires_grad_(False)
         with torch.no_grad():
             self.channels = [level.shape[1] for level in self.eval()(torch.zeros(1, 64, 64, 3))]
         self.train()
+
+    def hidden(self) -> list[Hidden]:
+        stages = list(self.stages)
+        return hidden_layers(stages, [stage for i, stage in enumerate(stages) if self.names[i] in self.taps])
+
+    def _narrow(self, widths: Sequence[int]) -> None:
+        own = [layer.width for layer in self.hidden()]
+        if len(widths) != len(own) or not all(1 < a <= b for a, b in zip(widths, own, strict=True)):
+            raise InvalidOption(f"backbone.hidden must be [], or list widths from 2 up to the backbone's own: {own}")
+        for layer, width in zip(self.hidden(), widths, strict=True):
+            layer.keep(torch.arange(width))
 
     def end_at(self, level: int) -> None:
         """Drop the stages after C`level`, which nothing reads."""

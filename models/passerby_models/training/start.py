@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from passerby.errors import DataError, InvalidOption
@@ -10,27 +11,47 @@ from passerby.files import natural
 from passerby.runtime.bundle import MANIFEST, SHIPPED, Bundle
 from passerby.vision.search import RunViews
 from passerby_models import weights
+from passerby_models.data.crops import Crops
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.mining import mine
 from passerby_models.data.readers import read_labels, require_pictures
+from passerby_models.data.teaching import Detect, find_unlabelled
 from passerby_models.evaluation.miss_rate import evaluate
+from passerby_models.layers.backbone import Backbone
 from passerby_models.layers.network import Network
 from passerby_models.presets import Design
 from passerby_models.training.checkpoint import Checkpoint
+from passerby_models.training.pruning import prune
 from passerby_models.training.run import Run
 
 FINE_TUNING_RATE = 0.15
 """Fine-tuning runs at this share of the preset's rates, so that the model keeps what it knows."""
+_PRUNING_CROPS = 64
 
 
-def from_scratch(design: Design, run: Run, backbone_from: str | None = None) -> Checkpoint:
-    """The backbone starts from timm's weights, or from those of a trained bundle or checkpoint."""
+def from_scratch(design: Design, run: Run) -> Checkpoint:
+    """The backbone starts from timm's weights."""
     torch.manual_seed(run.seed)
-    network = design.build(pretrained=backbone_from is None)
-    history: list[dict] = []
-    if backbone_from is not None:
-        _, donor, history = _trained(backbone_from)
-        _copy(donor.backbone, network.backbone, backbone_from)
+    spec = design.preset.backbone
+    backbone = Backbone(spec)
+    if spec.pretrained:
+        whole = Backbone(replace(spec, hidden=()), pretrained=True)
+        _copy(_pruned(whole, design, run), backbone, spec.name)
+    return _first(design, design.build(backbone), run, [])
+
+
+def from_donor(source: str, design: Design, run: Run) -> Checkpoint:
+    """Start from a bundle or checkpoint: from all of it if its neck and head are the same, or else its backbone."""
+    torch.manual_seed(run.seed)
+    network = design.build()
+    own, donor, history = _trained(source)
+    _pruned(donor.backbone, design, run)
+    if own.detector == design.detector and design.preset == replace(
+        own.preset, backbone=design.preset.backbone, recipe=design.preset.recipe
+    ):
+        _copy(donor, network, source)
+    else:
+        _copy(donor.backbone, network.backbone, source)
     return _first(design, network, run, history)
 
 
@@ -54,7 +75,11 @@ def from_trained(source: str, changes: list[str], run: Run) -> Checkpoint:
 
 
 def add_hard_negatives(state: Checkpoint, run_views: RunViews, pictures: list[LabelledPicture]) -> None:
-    state.tensors["data"] = {"hard_negatives": torch.from_numpy(mine(run_views, pictures))}
+    state.tensors.setdefault("data", {})["hard_negatives"] = torch.from_numpy(mine(run_views, pictures))
+
+
+def add_unlabelled(state: Checkpoint, detect: Detect, pictures: list[LabelledPicture]) -> None:
+    state.tensors.setdefault("data", {})["unlabelled"] = torch.from_numpy(find_unlabelled(detect, pictures))
 
 
 def read_data(run: Run) -> tuple[list[LabelledPicture], list[LabelledPicture]]:
@@ -89,6 +114,15 @@ def _trained(source: str) -> tuple[Design, Network, list[dict]]:
         return Design.from_dict(bundle.design), weights.from_bundle(bundle), bundle.training
     checkpoint = Checkpoint.load(Path(source))
     return checkpoint.design, checkpoint.network(), checkpoint.history
+
+
+def _pruned(backbone: Backbone, design: Design, run: Run) -> Backbone:
+    """Narrowed in place to the design's widths."""
+    widths = design.preset.backbone.hidden
+    if any(width < layer.width for width, layer in zip(widths, backbone.hidden(), strict=False)):
+        crops, rng = Crops(read_data(run)[0], design.preset.recipe, 0), np.random.default_rng(run.seed)
+        prune(backbone, widths, [torch.from_numpy(crops.draw(rng)[0][None]) for _ in range(_PRUNING_CROPS)])
+    return backbone
 
 
 def _copy(donor: torch.nn.Module, target: torch.nn.Module, source: str) -> None:

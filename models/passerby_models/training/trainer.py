@@ -21,6 +21,7 @@ from passerby.errors import DataError, PasserbyError
 from passerby.vision.search import detect_uncalibrated
 from passerby_models.data.crops import Crops
 from passerby_models.data.labels import LabelledPicture
+from passerby_models.data.teaching import with_unlabelled
 from passerby_models.evaluation.miss_rate import evaluate
 from passerby_models.evaluation.running import detect_all
 from passerby_models.layers.network import Network, Truth
@@ -144,8 +145,10 @@ class Trainer:
         if workers is None:
             workers = min(16, usable_cores() // torch.cuda.device_count()) if on_gpu else 0
         cv2.setNumThreads(0)
-        hard = self.state.tensors["data"]["hard_negatives"].numpy() if "data" in self.state.tensors else None
-        crops = Crops(pictures, self.recipe, self.run.cache_mb * 2**20 // max(workers, 1), hard)
+        mined = {name: rows.numpy() for name, rows in self.state.tensors.get("data", {}).items()}
+        if "unlabelled" in mined:
+            pictures = with_unlabelled(pictures, mined["unlabelled"])
+        crops = Crops(pictures, self.recipe, self.run.cache_mb * 2**20 // max(workers, 1), mined.get("hard_negatives"))
         return iter(
             DataLoader(
                 Batches(crops, self.run.seed, self.processes.rank),

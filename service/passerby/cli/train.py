@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from passerby.cli.arguments import at_least, needs_extra
 from passerby.errors import InvalidOption
 from passerby.runtime.bundle import SHIPPED
+from passerby.runtime.detector import Detector
 
 if TYPE_CHECKING:
     from passerby_models.data.labels import LabelledPicture
@@ -35,13 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--val", metavar="LABELS", help="labels to validate and calibrate on")
     add("--val-images", metavar="DIR", help="their pictures (default: --images)")
     add("--hard-negatives", metavar="MODEL", help="show more of what this bundle finds in the empty pictures")
+    add("--teacher", metavar="MODEL", help="add the people that this bundle finds and the labels leave out")
 
     add = parser.add_argument_group("model").add_argument
     add("--detector", help="ccfnet (the default), csp, acsp or shdn")
     add("--preset", help="lite (the default) or paper")
     add("--set", action="append", default=[], metavar="FIELD=VALUE", help="change a preset field; repeatable")
     add("--from", dest="source", metavar="MODEL", help="fine-tune this bundle or run, and export DIR/bundle")
-    add("--backbone-from", metavar="MODEL", help="start the backbone from a bundle or run, not from timm")
+    add("--start-from", metavar="MODEL", help="start from a bundle or run (another detector's: its backbone)")
 
     add = parser.add_argument_group("budget").add_argument
     add("--steps", type=count, help="default: the preset's")
@@ -76,13 +78,13 @@ def run(args: argparse.Namespace) -> None:
     if state.history[-1].setdefault("pictures", len(pictures)) != len(pictures):
         log.warning("The labels now hold %d pictures, not %d", len(pictures), state.history[-1]["pictures"])
         state.history[-1]["pictures"] = len(pictures)
-        if state.tensors.pop("data", None) and not args.hard_negatives:
-            log.warning("The hard negatives are dropped; mine them again with --hard-negatives")
+        if state.tensors.pop("data", None):
+            log.warning("What --hard-negatives or --teacher found earlier is dropped")
     if args.hard_negatives:
-        from passerby.runtime.model import Model
-
-        miner = Model.load(args.hard_negatives, "onnxruntime").backend
+        miner = Detector(args.hard_negatives, backend="onnxruntime").model.backend
         start.add_hard_negatives(state, partial(miner.run, alone=False), pictures)
+    if args.teacher:
+        start.add_unlabelled(state, Detector(args.teacher, backend="onnxruntime").detect, pictures)
     with processes.join(args.device) as place:
         args.out.mkdir(parents=True, exist_ok=True)
         finished = Trainer(state, args.out, place).train(pictures, val, args.pause_after)
@@ -123,8 +125,10 @@ def _started(args: argparse.Namespace, given: dict[str, Any]) -> "Checkpoint":
         raise InvalidOption("--labels is needed to start a run")
     if not args.source:
         design = Design.named(args.detector or "ccfnet", args.preset).changed(args.set)
-        return start.from_scratch(design, Run(**given), args.backbone_from)
-    if args.detector or args.preset or args.backbone_from:
+        if args.start_from:
+            return start.from_donor(args.start_from, design, Run(**given))
+        return start.from_scratch(design, Run(**given))
+    if args.detector or args.preset or args.start_from:
         raise InvalidOption("--from takes its detector, preset and backbone from the model that it names")
     if args.source not in SHIPPED:
         given["source"] = str(Path(args.source).absolute())
@@ -133,7 +137,6 @@ def _started(args: argparse.Namespace, given: dict[str, Any]) -> "Checkpoint":
 
 
 def _finish_fine_tuning(state: "Checkpoint", source: str, out: Path, val: list["LabelledPicture"]) -> None:
-    from passerby.runtime.detector import Detector
     from passerby.vision.search import detect_uncalibrated
     from passerby_export.bundling import write_bundle
     from passerby_models.evaluation.miss_rate import evaluate, table

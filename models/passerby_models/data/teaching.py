@@ -1,0 +1,53 @@
+"""People whom the labels leave out, found by an earlier model so that they are not learnt as background."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from passerby.vision.detections import Detections
+from passerby_models.data.labels import LabelledPicture
+from passerby_models.data.store import PictureStore
+
+Detect = Callable[..., Detections]
+"""A `Detector`'s `detect`."""
+
+_SURE, _POSSIBLE = 0.85, 0.3
+"""Calibrated confidences."""
+_LABELLED_OVERLAP = 0.4
+"""A box is accounted for when it shares this much of its own or a label's area with that label."""
+
+
+def find_unlabelled(detect: Detect, pictures: Sequence[LabelledPicture]) -> NDArray[np.float64]:
+    """(N, 6) rows: the picture's index, a box and its confidence.
+
+    Only a picture with labels and a sure find beside them is taken to be incomplete. Elsewhere most finds are
+    false, and must stay background.
+    """
+    store, parts = PictureStore(pictures, 0), [np.empty((0, 6))]
+    labelled = [index for index, picture in enumerate(pictures) if len(picture.xyxy)]
+    for index in tqdm(labelled, desc="Finding unlabelled people", leave=False, disable=None):
+        found, known = detect(store.get(index, 1.0)[0], min_confidence=_POSSIBLE), pictures[index].xyxy
+        new = found.xyxy[:, None]
+        shared = (np.minimum(new[..., 2:], known[:, 2:]) - np.maximum(new[..., :2], known[:, :2])).clip(0).prod(2)
+        smaller = np.minimum((new[..., 2:] - new[..., :2]).prod(2), (known[:, 2:] - known[:, :2]).prod(1))
+        missing = (shared <= _LABELLED_OVERLAP * smaller).all(1)
+        if (found.confidence[missing] >= _SURE).any():
+            parts.append(np.column_stack([np.full(len(found), index), found.xyxy, found.confidence])[missing])
+    return np.concatenate(parts)
+
+
+def with_unlabelled(pictures: Sequence[LabelledPicture], rows: NDArray[np.float64]) -> list[LabelledPicture]:
+    """Sure finds become people, and the rest ignored regions."""
+    pictures = list(pictures)
+    for index in np.unique(rows[:, 0]).astype(int):
+        old, own = pictures[index], rows[rows[:, 0] == index]
+        pictures[index] = replace(
+            old,
+            xyxy=np.concatenate([old.xyxy, own[:, 1:5]]),
+            ignore=np.concatenate([old.ignore, own[:, 5] < _SURE]),
+            visibility=np.concatenate([old.visibility, np.ones(len(own))]),
+        )
+    return pictures
