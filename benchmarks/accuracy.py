@@ -78,7 +78,7 @@ def recall_by_pose(detector: passerby.Detector, pictures: Sequence[LabelledPictu
     for picture in pictures:
         pixels = open_picture(picture.read()).pixels()
         for box in picture.xyxy[~picture.ignore & (heights(picture.xyxy) >= 80)]:
-            left, top, right, bottom = box.astype(int)
+            left, top, right, bottom = box.clip(0).astype(int)
             if bottom - top > 0.6 * len(pixels) and right - left > 0.6 * (bottom - top):
                 hits["close-up"].append(found(pixels, box))
             elif right - left > 0.55 * (bottom - top):

@@ -71,7 +71,7 @@ def test_a_steep_view_keeps_boxes_tight_round_their_figures():
     canvas, rng = np.zeros((256, 192, 3), np.uint8), np.random.default_rng(0)
     cv2.ellipse(canvas, (70, 150), (15, 50), 0, 0, 360, (255, 255, 255), -1)
     for _ in range(20):
-        pixels, (box,) = steepen(canvas, np.array([[55.0, 100, 86, 201]]), rng)
+        pixels, (box,) = steepen(canvas, np.array([[55.0, 100, 86, 201, 0]]), rng)
         rows, columns = (pixels[..., 0] > 150).nonzero()
         assert box == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1.5)
 

@@ -181,7 +181,10 @@ def test_a_run_starts_from_all_of_its_own_detector_and_from_the_backbone_of_anot
     shipped = weights.from_bundle(Bundle.open("ccfnet")).state_dict()
     still = ["--labels", labels, "--steps", 1, "--set", "recipe.rate=0", "--set", "recipe.backbone_rate=0", *SMALL]
     for detector, shares_head in (("ccfnet", True), ("acsp", False)):
-        assert train(tmp_path / detector, "--detector", detector, "--start-from", "ccfnet", *still) == 0
+        assert (
+            train(tmp_path / detector, "--detector", detector, "--start-from", "ccfnet", "--set", "nms_iou=0.6", *still)
+            == 0
+        )
         started, name = Checkpoint.load(tmp_path / detector).tensors["model"], "backbone.stages.3.0.conv.weight"
         assert torch.equal(started[name], shipped[name])
         assert torch.equal(started["head.weight"], shipped["head.weight"]) == shares_head
@@ -189,6 +192,18 @@ def test_a_run_starts_from_all_of_its_own_detector_and_from_the_backbone_of_anot
     narrower = ["--set", "backbone.hidden=[16,32,48,64,64,64,64,64,64,64,64]", "--teacher", "ccfnet"]
     assert train(tmp_path / "narrow", "--start-from", "ccfnet", *still, *narrower) == 0
     assert len(Checkpoint.load(tmp_path / "narrow").network().state_dict()[name]) == 48
+
+
+def test_what_a_teacher_found_is_dropped_when_the_labels_change(tmp_path):
+    labels, run = write_coco(tmp_path / "data"), tmp_path / "run"
+    assert train(run, "--labels", labels, "--teacher", "ccfnet", "--steps", 1, *SMALL) == 0
+    assert train(run, "--resume", "--steps", 2) == 0
+    assert "data" in Checkpoint.load(run).tensors
+    stored = json.loads(labels.read_text())
+    stored["annotations"].pop()
+    labels.write_text(json.dumps(stored))
+    assert train(run, "--resume", "--steps", 3) == 0
+    assert "data" not in Checkpoint.load(run).tensors
 
 
 def test_mistakes_are_named_before_training(tmp_path, labels, capsys):

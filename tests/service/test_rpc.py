@@ -66,6 +66,16 @@ BAD = [
     ({"raw": raw(RGB.tobytes(), pb.PIXEL_FORMAT_UNSPECIFIED)}, "unsupported_format", "INVALID_ARGUMENT"),
     ({"raw": raw(RGB, pb.PIXEL_FORMAT_RGB, original_width=256)}, "damaged_picture", "INVALID_ARGUMENT"),
     (
+        {"raw": raw(RGB, pb.PIXEL_FORMAT_RGB, original_width=256, original_height=256)},
+        "invalid_option",
+        "INVALID_ARGUMENT",
+    ),
+    (
+        {"raw": raw(RGB, pb.PIXEL_FORMAT_RGB, original_width=128, original_height=256)},
+        "damaged_picture",
+        "INVALID_ARGUMENT",
+    ),
+    (
         {"raw": raw(RGB, pb.PIXEL_FORMAT_RGB, original_width=2**31, original_height=2**31)},
         "limit_exceeded",
         "RESOURCE_EXHAUSTED",

@@ -92,7 +92,7 @@ class Crops:
         for _ in range(rng.integers(3)):
             rows = add_passer(canvas, rows, rng)
         if rng.random() < self.recipe.steep:
-            canvas, xyxy = steepen(canvas, rows[:, :4], rng)
+            canvas, xyxy = steepen(canvas, rows, rng)
             rows = self._cut(xyxy, rows[:, 4] == 1, (0, 0, *self.recipe.crop_wh))
         return appearance.degrade(canvas, rng), rows
 

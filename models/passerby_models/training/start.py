@@ -1,5 +1,8 @@
 """A run's first checkpoint and its data."""
 
+import hashlib
+import logging
+import os
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -24,6 +27,8 @@ from passerby_models.training.checkpoint import Checkpoint
 from passerby_models.training.pruning import prune
 from passerby_models.training.run import Run
 
+log = logging.getLogger(__name__)
+
 FINE_TUNING_RATE = 0.15
 """Fine-tuning runs at this share of the preset's rates, so that the model keeps what it knows."""
 _PRUNING_CROPS = 64
@@ -46,12 +51,11 @@ def from_donor(source: str, design: Design, run: Run) -> Checkpoint:
     network = design.build()
     own, donor, history = _trained(source)
     _pruned(donor.backbone, design, run)
-    if own.detector == design.detector and design.preset == replace(
-        own.preset, backbone=design.preset.backbone, recipe=design.preset.recipe
-    ):
+    if own.detector == design.detector and _shapes(donor) == _shapes(network):
         _copy(donor, network, source)
     else:
         _copy(donor.backbone, network.backbone, source)
+        log.info("Only the backbone comes from %s, whose other layers do not fit", source)
     return _first(design, network, run, history)
 
 
@@ -72,6 +76,19 @@ def from_trained(source: str, changes: list[str], run: Run) -> Checkpoint:
     state = _first(design, network, run, history)
     state.tensors["source"] = network.state_dict()
     return state
+
+
+def note_labels(state: Checkpoint, pictures: list[LabelledPicture]) -> None:
+    """What was mined refers to pictures by their place and to their boxes, so it goes when either changes."""
+    stage, digest = state.history[-1], hashlib.sha256()
+    for picture in pictures:
+        digest.update(os.fsencode(picture.path.name) + picture.xyxy.tobytes())
+    now = {"pictures": len(pictures), "labels_sha256": digest.hexdigest()}
+    if any(stage.get(name, value) != value for name, value in now.items()):
+        log.warning("The labels have changed, and now hold %d pictures", len(pictures))
+        if state.tensors.pop("data", None):
+            log.warning("What --hard-negatives or --teacher found earlier is dropped")
+    stage |= now
 
 
 def add_hard_negatives(state: Checkpoint, run_views: RunViews, pictures: list[LabelledPicture]) -> None:
@@ -123,6 +140,10 @@ def _pruned(backbone: Backbone, design: Design, run: Run) -> Backbone:
         crops, rng = Crops(read_data(run)[0], design.preset.recipe, 0), np.random.default_rng(run.seed)
         prune(backbone, widths, [torch.from_numpy(crops.draw(rng)[0][None]) for _ in range(_PRUNING_CROPS)])
     return backbone
+
+
+def _shapes(network: Network) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in network.state_dict().items()}
 
 
 def _copy(donor: torch.nn.Module, target: torch.nn.Module, source: str) -> None:

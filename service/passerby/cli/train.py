@@ -75,16 +75,12 @@ def run(args: argparse.Namespace) -> None:
     state = _resumed(args, given) if args.resume else _started(args, given)
     options = Run(**state.run)
     pictures, val = start.read_data(options)
-    if state.history[-1].setdefault("pictures", len(pictures)) != len(pictures):
-        log.warning("The labels now hold %d pictures, not %d", len(pictures), state.history[-1]["pictures"])
-        state.history[-1]["pictures"] = len(pictures)
-        if state.tensors.pop("data", None):
-            log.warning("What --hard-negatives or --teacher found earlier is dropped")
-    if args.hard_negatives:
-        miner = Detector(args.hard_negatives, backend="onnxruntime").model.backend
-        start.add_hard_negatives(state, partial(miner.run, alone=False), pictures)
-    if args.teacher:
-        start.add_unlabelled(state, Detector(args.teacher, backend="onnxruntime").detect, pictures)
+    start.note_labels(state, pictures)
+    miner, teacher = (name and Detector(name, backend="onnxruntime") for name in (args.hard_negatives, args.teacher))
+    if miner:
+        start.add_hard_negatives(state, partial(miner.model.backend.run, alone=False), pictures)
+    if teacher:
+        start.add_unlabelled(state, teacher.detect, pictures)
     with processes.join(args.device) as place:
         args.out.mkdir(parents=True, exist_ok=True)
         finished = Trainer(state, args.out, place).train(pictures, val, args.pause_after)

@@ -16,8 +16,6 @@ from passerby.vision.plan import SMALLEST, default_min_height, scaled
 from passerby.vision.raw import RawPicture
 
 Sendable = PictureLike | RawPicture
-_WORTH_SHRINKING = 0.7
-"""At this scale RGB is about as small as the whole frame in NV12."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +62,8 @@ def serialize(head: pb.Frame, picture: Sendable, jpeg_quality: int | None) -> by
         return _with_encoded(head, simplejpeg.encode_jpeg(pixels, jpeg_quality, colorsubsampling="420"))
     width, height = size_wh = opened.size_wh
     scale = SMALLEST / (head.min_height or default_min_height(size_wh))
-    if scale <= _WORTH_SHRINKING:
-        sent_wh = scaled(size_wh, scale)
+    sent_wh = scaled(size_wh, scale)
+    if 3 * sent_wh[0] * sent_wh[1] < (len(opened.data) if isinstance(opened, RawPicture) else 3 * width * height):
         shrunk = pb.RawPicture(original_width=width, original_height=height)
         return _with_raw(head, resize(opened.pixels(), sent_wh), sent_wh, "rgb", shrunk)
     if isinstance(opened, RawPicture):

@@ -6,8 +6,9 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from passerby.errors import DamagedPicture, EmptyPicture, UnsupportedFormat
+from passerby.errors import DamagedPicture, EmptyPicture, InvalidOption, UnsupportedFormat
 from passerby.vision.picture import Pixels
+from passerby.vision.plan import scaled
 
 PixelFormat = Literal["rgb", "bgr", "grey", "nv12"]
 
@@ -18,6 +19,8 @@ _LAYOUTS = {
     "grey": (2, 1, cv2.COLOR_GRAY2RGB),
     "nv12": (3, 1, cv2.COLOR_YUV2RGB_NV12),
 }
+_SLACK = 2
+"""Pixels by which a sender's rounding may differ."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,13 @@ class ShrunkPicture:
     size_wh: tuple[int, int]
 
     def __post_init__(self) -> None:
-        if any(original < sent for original, sent in zip(self.size_wh, self.sent.size_wh, strict=True)):
-            raise DamagedPicture("original_width and original_height must be at least the width and height sent")
+        (width, height), (sent_width, sent_height) = self.size_wh, self.sent.size_wh
+        stretched = abs(width * sent_height - height * sent_width) > _SLACK * (width + height)
+        if stretched or width < sent_width or height < sent_height:
+            raise DamagedPicture(f"{sent_width}x{sent_height} pixels are not a shrunk copy of {width}x{height}")
 
     def pixels(self, scale: float = 1.0) -> Pixels:
+        needed = scaled(self.size_wh, min(scale, 1))
+        if any(sent + _SLACK < side for sent, side in zip(self.sent.size_wh, needed, strict=True)):
+            raise InvalidOption(f"the frame was shrunk too far for its min_height: send {needed[0]}x{needed[1]} pixels")
         return self.sent.pixels()
