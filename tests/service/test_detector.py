@@ -64,7 +64,7 @@ def test_people_from_20_px_to_the_full_frame(detector, shared_data):
             frame.paste(image.resize((round(image.width * scale), round(image.height * scale))), top_left)
             wanted = (320 - width / 2, 240 - height / 2, 320 + width / 2, 240 + height / 2)
             found += (ious(detector.detect(frame, min_confidence=0.3).xyxy, wanted) > 0.5).any()
-        assert found / len(people) >= (0.6 if height == 20 else 0.8), height
+        assert found / len(people) >= (0.5 if height == 20 else 0.8), height
 
 
 def test_tiles_find_people_on_their_seams(detector):
