@@ -10,6 +10,7 @@ from tqdm import tqdm
 from passerby.vision.detections import Detections
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.store import PictureStore
+from passerby_models.evaluation.matching import areas, intersections
 
 Detect = Callable[..., Detections]
 """A `Detector`'s `detect`."""
@@ -30,10 +31,8 @@ def find_unlabelled(detect: Detect, pictures: Sequence[LabelledPicture]) -> NDAr
     labelled = [index for index, picture in enumerate(pictures) if len(picture.xyxy)]
     for index in tqdm(labelled, desc="Finding unlabelled people", leave=False, disable=None):
         found, known = detect(store.get(index, 1.0)[0], min_confidence=_POSSIBLE), pictures[index].xyxy
-        new = found.xyxy[:, None]
-        shared = (np.minimum(new[..., 2:], known[:, 2:]) - np.maximum(new[..., :2], known[:, :2])).clip(0).prod(2)
-        smaller = np.minimum((new[..., 2:] - new[..., :2]).prod(2), (known[:, 2:] - known[:, :2]).prod(1))
-        missing = (shared <= _LABELLED_OVERLAP * smaller).all(1)
+        smaller = np.minimum(areas(found.xyxy)[:, None], areas(known))
+        missing = (intersections(found.xyxy, known) <= _LABELLED_OVERLAP * smaller).all(1)
         if (found.confidence[missing] >= _SURE).any():
             parts.append(np.column_stack([np.full(len(found), index), found.xyxy, found.confidence])[missing])
     return np.concatenate(parts)

@@ -29,12 +29,12 @@ class Matcher:
         for picture, found in zip(pictures, detections, strict=True):
             if len(found) and len(picture.xyxy):
                 xyxy, people = _reshaped(found[:, :4], aspect), _reshaped(picture.xyxy, aspect)
-                area = _areas(xyxy)[:, None]
-                shared = _intersections(xyxy, people)
-                iou = shared / (area + _areas(people) - shared).clip(min=np.finfo(float).tiny)
+                area = areas(xyxy)[:, None]
+                shared = intersections(xyxy, people)
+                iou = shared / (area + areas(people) - shared).clip(min=np.finfo(float).tiny)
                 matches.append(np.argwhere(iou >= MIN_OVERLAP) + first)
                 ious.append(iou[iou >= MIN_OVERLAP])
-                inside = _intersections(xyxy, picture.xyxy)
+                inside = intersections(xyxy, picture.xyxy)
                 covers.append(np.argwhere((inside > 0) & (inside >= MIN_OVERLAP * area)) + first)
             first += len(found), len(picture.xyxy)
         pairs = np.concatenate(matches)
@@ -69,11 +69,11 @@ def _reshaped(xyxy: NDArray[np.float64], aspect: float | None) -> NDArray[np.flo
     return np.column_stack([centre - half, top, centre + half, bottom])
 
 
-def _areas(xyxy: NDArray[np.float64]) -> NDArray[np.float64]:
+def areas(xyxy: NDArray[np.float64]) -> NDArray[np.float64]:
     return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
 
 
-def _intersections(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
+def intersections(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
     """(N, M) shared areas."""
     width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])
     height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])
