@@ -24,7 +24,7 @@ def bounded_protocol(upload_seconds: float) -> type[HttpToolsProtocol]:
             self._stop_clock()
             super().connection_lost(exc)
 
-        def data_received(self, data: bytes) -> None:
+        def data_received(self, data: bytes | memoryview) -> None:
             in_head = self._head_bytes is not None
             super().data_received(data)
             if in_head and self._head_bytes is not None and self._clock:
