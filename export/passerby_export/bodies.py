@@ -22,9 +22,6 @@ def centre_decode(spec: CentreDecode, g: Graph, maps: str, limits: str) -> list[
     scores = _within_limits(g, g.Flatten(scores), g.Flatten(heights), limits)
     scores, cells, cut = _best(g, scores, spec.candidates)
 
-    # From here on only the candidates that some view of the batch uses are worked on.
-    used = g.Reshape(g.Max(g.ReduceMax(_count(g, scores), keepdims=0), np.int32(1)), [1])
-    scores, cells = (g.Slice(values, [0], g.Cast(used, to=TensorProto.INT64), [1]) for values in (scores, cells))
     channels = _part(g, flat, 1, 2, 6)
     geometry = g.GatherElements(channels, g.Tile(g.Unsqueeze(cells, [1]), [1, 4, 1]), axis=2)
     log_sizes, offsets = g.Split(g.Transpose(geometry, perm=[0, 2, 1]), axis=2, num_outputs=2, outputs=2)
@@ -107,9 +104,10 @@ def _within_limits(g: Graph, scores: str, heights: str, limits: str) -> str:
 
 
 def _best(g: Graph, scores: str, count: int) -> tuple[str, str, str]:
-    values, indices = g.TopK(g.Pad(scores, [0, count + 1], "", [1]), [count + 1], axis=1, outputs=2)
-    indices = g.Min(_part(g, indices, 1, 0, count), g.Sub(g.Shape(scores, start=1), 1))
-    return _part(g, values, 1, 0, count), indices, g.Gather(values, count, axis=1)
+    """Up to `count` scores with their cells, but no more than some view of the batch needs, and the next best."""
+    needed = g.Cast(g.ReduceMax(_count(g, scores), keepdims=1), to=TensorProto.INT64)
+    values, indices = g.TopK(g.Pad(scores, [0, 1], "", [1]), g.Add(g.Clip(needed, 1, count), 1), axis=1, outputs=2)
+    return _part(g, values, 1, 0, -1), _part(g, indices, 1, 0, -1), g.Gather(values, -1, axis=1)
 
 
 def _select(g: Graph, xyxy: str, scores: str, rows: str, iou: float, slots: int) -> tuple[str, str, str, str]:

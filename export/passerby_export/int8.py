@@ -29,7 +29,7 @@ class _Batches(CalibrationDataReader):
 
 
 def quantise(trunk: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelProto:
-    """The output layer and all normalisation that takes statistics from its input stay in float32."""
+    """The output maps and all normalisation that takes statistics from its input stay in float32."""
     batches = list(batches)
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
@@ -43,9 +43,13 @@ def quantise(trunk: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelPro
                 per_channel=True,
                 reduce_range=True,  # Full-range weights overflow on processors without VNNI.
                 activation_type=QuantType.QUInt8,
-                op_types_to_quantize=["Conv", *_FOLLOWERS],
+                op_types_to_quantize=["Conv", "Gemm", *_FOLLOWERS],
                 nodes_to_quantize=_quantisable(trunk.graph),
-                extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1},
+                extra_options={
+                    "CalibMovingAverage": True,
+                    "CalibMovingAverageConstant": 0.1,
+                    "OpTypesToExcludeOutputQuantization": ["Gemm"],
+                },
             )
         finally:
             logging.disable(logging.NOTSET)
@@ -60,7 +64,7 @@ def quantise(trunk: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelPro
 def _quantisable(graph: onnx.GraphProto) -> list[str]:
     makers = {name: node for node in graph.node for name in node.output}
     output_layer = makers["maps_0"]
-    while output_layer.op_type not in ("Conv", "MatMul"):
+    while output_layer.op_type not in ("Conv", "Gemm"):
         output_layer = makers[output_layer.input[0]]
     chosen, tensors = list[str](), set[str]()
     for node in graph.node:
@@ -70,6 +74,8 @@ def _quantisable(graph: onnx.GraphProto) -> list[str]:
         ):
             chosen.append(node.name)
             tensors.update(node.output)
+        elif node is output_layer and node.op_type == "Gemm" and node.input[0] in tensors:
+            chosen.append(node.name)
     return chosen
 
 

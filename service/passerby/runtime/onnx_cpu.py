@@ -41,6 +41,5 @@ class OnnxCpu:
 def _session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.enable_mem_pattern = False  # It would keep a memory plan for every input shape ever seen.
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Frees the cores between calls.
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
