@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 import passerby
 from passerby.runtime.bundle import SHIPPED
 from passerby.vision.bands import BANDS, band_of
-from passerby.vision.picture import Pixels, open_picture
+from passerby.vision.boxes import heights_of
+from passerby.vision.picture import open_picture
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.readers import read_labels
 from passerby_models.evaluation.matching import Matcher
 from passerby_models.evaluation.miss_rate import HEIGHT_MARGIN, Curve, evaluate
-from passerby_models.evaluation.protocols import PROTOCOLS, heights
+from passerby_models.evaluation.protocols import PROTOCOLS
 from passerby_models.evaluation.results import read_results
 from passerby_models.evaluation.running import detect_all
 
@@ -47,7 +48,7 @@ def trust(detector: passerby.Detector, pictures: Sequence[LabelledPicture]) -> d
     rules, found = PROTOCOLS["streets"], run(detector, pictures)
     rows = np.concatenate(found)
     counted = np.concatenate([~p.ignore & rules.counts(rules.subsets["all"], p.xyxy, p.visibility) for p in pictures])
-    tall_enough = heights(rows) >= rules.subsets["all"].height[0] / HEIGHT_MARGIN
+    tall_enough = heights_of(rows) >= rules.subsets["all"].height[0] / HEIGHT_MARGIN
     true, false = Matcher(pictures, found, rules.aspect).match(counted, tall_enough)
     threshold, confidence = detector.model.bundle.calibration.min_confidence, rows[:, 4]
     report = {
@@ -56,7 +57,7 @@ def trust(detector: passerby.Detector, pictures: Sequence[LabelledPicture]) -> d
         "false_per_picture": (false & (confidence >= threshold)).sum() / len(pictures),
     }
     for band, name in enumerate(BANDS):
-        judged = (true | false) & (confidence >= 0.1) & (band_of(heights(rows)) == band)
+        judged = (true | false) & (confidence >= 0.1) & (band_of(heights_of(rows)) == band)
         gaps, _ = np.histogram(confidence[judged], 10, (0.1, 1), weights=(confidence - true)[judged])
         report[f"calibration_error_{name}"] = np.abs(gaps).sum() / judged.sum()
     return {name: round(float(value), 3) for name, value in report.items()}
@@ -69,25 +70,28 @@ def recall_by_pose(detector: passerby.Detector, pictures: Sequence[LabelledPictu
     """
     hits = defaultdict(list)
 
-    def found(pixels: Pixels, *boxes: NDArray[np.float64]) -> bool:
-        own, wanted = detector.detect(pixels).xyxy, replace(picture, xyxy=np.array(boxes))
+    def found(own: NDArray[np.float64], *boxes: NDArray[np.float64]) -> bool:
+        wanted = replace(picture, xyxy=np.array(boxes))
         return bool(
             (Matcher([wanted], [own], None).owners(np.ones(len(boxes), bool), np.ones(len(own), bool)) >= 0).any()
         )
 
     for picture in pictures:
         pixels = open_picture(picture.read()).pixels()
-        for box in picture.xyxy[~picture.ignore & (heights(picture.xyxy) >= 80)]:
+        seen = detector.detect(pixels).xyxy
+        for box in picture.xyxy[~picture.ignore & (heights_of(picture.xyxy) >= 80)]:
             left, top, right, bottom = box.clip(0).astype(int)
             if bottom - top > 0.6 * len(pixels) and right - left > 0.6 * (bottom - top):
-                hits["close-up"].append(found(pixels, box))
+                hits["close-up"].append(found(seen, box))
             elif right - left > 0.55 * (bottom - top):
-                hits["seated or bent"].append(found(pixels, box))
+                hits["seated or bent"].append(found(seen, box))
             else:
                 hidden, waist = pixels.copy(), (top + bottom) // 2
                 hidden[waist:bottom, left:right] = 100
-                hits["upright"].append(found(pixels, box))
-                hits["half hidden"].append(found(hidden, box, np.array([left, top, right, waist], float)))
+                hits["upright"].append(found(seen, box))
+                hits["half hidden"].append(
+                    found(detector.detect(hidden).xyxy, box, np.array([left, top, right, waist], float))
+                )
     return {f"{name} ({len(own)})": round(float(np.mean(own)), 3) for name, own in hits.items()}
 
 

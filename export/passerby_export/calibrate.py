@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from scipy.special import expit
 from tqdm import tqdm
 
 from passerby.vision.bands import BANDS, band_of
+from passerby.vision.boxes import heights_of
 from passerby.vision.calibration import Calibration, logit
 from passerby.vision.picture import resize
 from passerby.vision.plan import SMALLEST, scaled
@@ -19,30 +21,39 @@ from passerby_models.data.store import PictureStore
 from passerby_models.evaluation.matching import Matcher
 from passerby_models.evaluation.protocols import PROTOCOLS
 
-SCALES = (1.0, 0.5, 0.25)
+SCALES = (1.0, 0.5, 0.25, 0.125)
 FALSE_ALARM_SHARE = 0.045
 """The default threshold lets at most this share of pictures with nobody get a box."""
 _LEAST_THRESHOLD = 0.3
 _ENOUGH_EMPTY_PICTURES = 50
 _LEAST_HEIGHT_ERROR = 0.01
+_ALWAYS_LABELLED = 40
+"""Labellers leave out many people lower than this, so a box that low cannot be called false."""
 
 Floats = NDArray[np.float64]
 
 
 def fit_calibration(run_views: RunViews, pictures: Sequence[LabelledPicture]) -> Calibration:
-    copies, found, working_heights = zip(*_detect_copies(run_views, pictures), strict=True)
+    copies, found, zooms = zip(*_detect_copies(run_views, pictures), strict=True)
+    working_heights = [heights_of(boxes) * zoom for boxes, zoom in zip(found, zooms, strict=True)]
     rules = PROTOCOLS["streets"]
     rows, heights = np.concatenate(found), np.concatenate(working_heights)
     labelled = np.concatenate([copy.xyxy for copy in copies])
-    counted = np.concatenate([~copy.ignore & (copy.visibility >= 0.3) for copy in copies])
+    counted = np.concatenate(
+        [
+            ~copy.ignore & (copy.visibility >= 0.3) & (heights_of(copy.xyxy) * zoom >= SMALLEST)
+            for copy, zoom in zip(copies, zooms, strict=True)
+        ]
+    )
     matcher = Matcher(copies, found, rules.aspect)
     kept = heights >= 0.8 * SMALLEST
     owners = matcher.owners(counted, kept)
-    true, false = matcher.match(counted, kept)
+    original_heights = np.concatenate([heights_of(boxes) / scale for boxes, scale in zip(found, cycle(SCALES))])
+    true, false = np.array(matcher.match(counted, kept)) & (original_heights >= _labelled_from(pictures))
 
     bands, scores = band_of(heights), logit(rows[:, 4])
     errors = np.zeros(len(rows))
-    errors[true] = np.abs(np.log(np.diff(rows[true][:, 1:4:2]) / np.diff(labelled[owners[true]][:, 1::2])))[:, 0]
+    errors[true] = np.abs(np.log(heights_of(rows[true]) / heights_of(labelled[owners[true]])))
     # Each band leans on the fit over all bands, and that on the identity, so few labels still give sane maps.
     overall = _platt(scores[true | false], true[true | false], np.array([1.0, 0.0]))
     fits = []
@@ -66,10 +77,16 @@ def fit_calibration(run_views: RunViews, pictures: Sequence[LabelledPicture]) ->
     return replace(calibration, min_confidence=max(_LEAST_THRESHOLD, float(threshold)))
 
 
+def _labelled_from(pictures: Sequence[LabelledPicture]) -> float:
+    """The height from which the labels are taken to be complete. It is lower where most people are small."""
+    people = np.concatenate([heights_of(picture.xyxy[~picture.ignore]) for picture in pictures])
+    return min(_ALWAYS_LABELLED, 0.8 * float(np.quantile(people, 0.25))) if len(people) else 0
+
+
 def _detect_copies(
     run_views: RunViews, pictures: Sequence[LabelledPicture]
-) -> Iterator[tuple[LabelledPicture, Floats, Floats]]:
-    """For each copy: its labels, its (N, 5) detections and their working heights."""
+) -> Iterator[tuple[LabelledPicture, Floats, float]]:
+    """For each copy: its labels, its (N, 5) detections, and the working pixels in each of its own."""
     store = PictureStore(pictures, 0)
     for index, picture in enumerate(tqdm(pictures, desc="Calibrating", leave=False, disable=None)):
         pixels, (width, height) = store.get(index, 1.0)
@@ -79,7 +96,7 @@ def _detect_copies(
             yield (
                 replace(picture, xyxy=picture.xyxy * ((size[0] / width, size[1] / height) * 2)),
                 np.column_stack([found.xyxy, found.confidence]),
-                (found.xyxy[:, 3] - found.xyxy[:, 1]) * SMALLEST / found.min_height,
+                SMALLEST / found.min_height,
             )
 
 

@@ -1,9 +1,13 @@
+import cv2
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.special import expit
 
 from passerby.vision.calibration import Calibration, logit
-from passerby_export.calibrate import _platt
+from passerby.vision.views import ViewOutput
+from passerby_export.calibrate import _platt, fit_calibration
+from passerby_models.data.labels import LabelledPicture
 
 
 def test_the_fit_recovers_a_known_map():
@@ -23,3 +27,34 @@ def test_the_floor_loses_nothing_above_the_threshold(threshold):
     calibration, scores = Calibration((3, 2, 1), (0.5, -1, 2)), np.linspace(0, 1, 10_001)
     best = np.max([calibration.confidence(scores, np.full(len(scores), band)).round(5) for band in range(3)], 0)
     assert scores[best >= threshold].min() - 0.02 < calibration.floor(threshold) <= scores[best >= threshold].min()
+
+
+def squares(folder, labelled, unlabelled):
+    """Pictures with one white square for each height; only the first kind is labelled."""
+    pixels, boxes = np.zeros((200, 400, 3), np.uint8), []
+    for index, height in enumerate([*labelled, *unlabelled]):
+        pixels[8 : 8 + height, 128 * index : 128 * index + height] = 255
+        boxes.append([128 * index, 8, 128 * index + height, 8 + height])
+    Image.fromarray(pixels).save(folder / "squares.png")
+    count = len(labelled)
+    return [
+        LabelledPicture(
+            0, folder / "squares.png", np.array(boxes[:count], float), np.zeros(count, bool), np.ones(count)
+        )
+    ] * 30
+
+
+def find_squares(views):
+    stats = cv2.connectedComponentsWithStats((views[0].window[..., 0] > 127).astype(np.uint8))[2][1:]
+    xyxy = np.column_stack([stats[:, :2], stats[:, :2] + stats[:, 2:4]]).astype(np.float32)
+    return [ViewOutput(xyxy, np.full(len(xyxy), 0.6, np.float32), 0.0)]
+
+
+@pytest.mark.parametrize(
+    ("labelled", "unlabelled", "low", "high"),
+    [([96], [24, 24], 0.9, 1), ([24, 24], [], 0.9, 1), ([24], [24], 0.4, 0.6), ([96], [96], 0.4, 0.6)],
+    ids=["small people left out", "only small people", "small false boxes", "large false boxes"],
+)
+def test_far_confidence_is_judged_only_where_labels_are_complete(tmp_path, labelled, unlabelled, low, high):
+    calibration = fit_calibration(find_squares, squares(tmp_path, labelled, unlabelled))
+    assert low < calibration.confidence(np.array([0.6]), np.array([0]))[0] < high

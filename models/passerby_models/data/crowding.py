@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from passerby.vision.boxes import intersections
 from passerby.vision.picture import Pixels
 
 _ROWS, _COLUMNS = np.linspace(0, 1, 48)[:, None], np.linspace(-1, 1, 20)
@@ -49,7 +50,7 @@ def add_passer(canvas: Pixels, rows: NDArray[np.float64], rng: np.random.Generat
     target[:] = alpha * figure + (1 - alpha) * target
 
     box = np.array([left, top, left + width, top + height, 0.0])
-    hidden = (np.minimum(rows[:, 2:4], box[2:4]) - np.maximum(rows[:, :2], box[:2])).clip(0).prod(1)
+    hidden = intersections(rows, box[None])[:, 0]
     rows = np.vstack([rows, box])
     rows[:-1, 4] = np.maximum(rows[:-1, 4], hidden > 0.7 * widths * heights)
     return rows

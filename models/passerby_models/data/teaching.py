@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from passerby.vision.boxes import areas, intersections
 from passerby.vision.detections import Detections
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.store import PictureStore
-from passerby_models.evaluation.matching import areas, intersections
 
 Detect = Callable[..., Detections]
 """A `Detector`'s `detect`."""

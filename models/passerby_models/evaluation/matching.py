@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from passerby.vision.boxes import areas, intersections
 from passerby_models.data.labels import LabelledPicture
 
 MIN_OVERLAP = 0.5
@@ -67,14 +68,3 @@ def _reshaped(xyxy: NDArray[np.float64], aspect: float | None) -> NDArray[np.flo
     left, top, right, bottom = xyxy.T
     centre, half = (left + right) / 2, aspect * (bottom - top) / 2
     return np.column_stack([centre - half, top, centre + half, bottom])
-
-
-def areas(xyxy: NDArray[np.float64]) -> NDArray[np.float64]:
-    return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
-
-
-def intersections(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(N, M) shared areas."""
-    width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])
-    height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])
-    return np.maximum(width, 0) * np.maximum(height, 0)

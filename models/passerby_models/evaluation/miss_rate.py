@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from passerby.errors import DataError
+from passerby.vision.boxes import heights_of
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.evaluation.matching import Matcher
-from passerby_models.evaluation.protocols import PROTOCOLS, Protocol, heights
+from passerby_models.evaluation.protocols import PROTOCOLS, Protocol
 
 HEIGHT_MARGIN = 1.25
 """A detection this far outside a subset's heights can still find one of its people."""
@@ -48,7 +49,7 @@ def evaluate(
     ignore = np.concatenate([picture.ignore for picture in pictures])
     visibility = np.concatenate([picture.visibility for picture in pictures])
     found = np.concatenate(ranked)
-    height, order = heights(found), np.argsort(-found[:, 4], kind="stable")
+    height, order = heights_of(found), np.argsort(-found[:, 4], kind="stable")
 
     curves = {}
     for name, subset in rules.subsets.items():

@@ -6,6 +6,8 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
+from passerby.vision.boxes import heights_of
+
 _REFERENCES = tuple(10 ** (step / 4) for step in range(-8, 1))
 
 
@@ -35,7 +37,7 @@ class Protocol:
 
     def counts(self, subset: Subset, xyxy: NDArray[np.float64], visibility: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Which of these (N, 4) people belong to the subset."""
-        height, (low, high) = heights(xyxy), subset.height
+        height, (low, high) = heights_of(xyxy), subset.height
         return (
             (height >= low)
             & (height <= high if self.top_height_counts else height < high)
@@ -44,11 +46,6 @@ class Protocol:
             & (xyxy[:, :2] >= self.border_xyxy[:2]).all(axis=1)
             & (xyxy[:, 2:] <= self.border_xyxy[2:]).all(axis=1)
         )
-
-
-def heights(xyxy: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Rounded, because (y + 30) - y can fall just short of 30 and so into another subset."""
-    return np.round(xyxy[:, 3] - xyxy[:, 1], 9)
 
 
 _MOSTLY_VISIBLE = (0.65, inf)

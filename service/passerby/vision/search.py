@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from passerby.errors import BackendError
 from passerby.vision import bands
+from passerby.vision.boxes import areas, intersections
 from passerby.vision.calibration import Calibration
 from passerby.vision.detections import Detections
 from passerby.vision.options import MOST_DETECTIONS, Options
@@ -112,8 +113,9 @@ def _parts(xyxy: NDArray[np.float64], tallest: float) -> NDArray[np.bool_]:
     """Of boxes in falling order, those that show the head and shoulders of a better one too tall for the first pass."""
     sizes = xyxy[:, 2:] - xyxy[:, :2]
     wholes = np.flatnonzero(sizes[:, 1] > tallest)[:_MOST_WHOLES]
-    shared = np.minimum(xyxy[:, None, 2:], xyxy[wholes, 2:]) - np.maximum(xyxy[:, None, :2], xyxy[wholes, :2])
-    inside = shared.clip(0).prod(2) > _PART_INSIDE * sizes.prod(1, keepdims=True)
+    if not len(wholes):
+        return np.zeros(len(xyxy), bool)
+    inside = intersections(xyxy, xyxy[wholes]) > _PART_INSIDE * areas(xyxy)[:, None]
     as_wide = sizes[:, :1] > _PART_WIDTH * sizes[wholes, 0]
     # Someone who stands or sits in front of a taller person is narrower, or starts lower down.
     squat = sizes[:, :1] > 0.6 * sizes[:, 1:]
