@@ -16,7 +16,7 @@ from passerby.vision.calibration import Calibration, logit
 from passerby.vision.picture import resize
 from passerby.vision.plan import SMALLEST, scaled
 from passerby.vision.search import RunViews, detect_uncalibrated
-from passerby_models.data.labels import LabelledPicture
+from passerby_models.data.labels import ALWAYS_LABELLED, LabelledPicture
 from passerby_models.data.store import PictureStore
 from passerby_models.evaluation.matching import Matcher
 from passerby_models.evaluation.protocols import PROTOCOLS
@@ -27,8 +27,6 @@ FALSE_ALARM_SHARE = 0.045
 _LEAST_THRESHOLD = 0.3
 _ENOUGH_EMPTY_PICTURES = 50
 _LEAST_HEIGHT_ERROR = 0.01
-_ALWAYS_LABELLED = 40
-"""Labellers leave out many people lower than this, so a box that low cannot be called false."""
 
 Floats = NDArray[np.float64]
 
@@ -80,7 +78,7 @@ def fit_calibration(run_views: RunViews, pictures: Sequence[LabelledPicture]) ->
 def _labelled_from(pictures: Sequence[LabelledPicture]) -> float:
     """The height from which the labels are taken to be complete. It is lower where most people are small."""
     people = np.concatenate([heights_of(picture.xyxy[~picture.ignore]) for picture in pictures])
-    return min(_ALWAYS_LABELLED, 0.8 * float(np.quantile(people, 0.25))) if len(people) else 0
+    return min(ALWAYS_LABELLED, 0.8 * float(np.quantile(people, 0.25))) if len(people) else 0
 
 
 def _detect_copies(

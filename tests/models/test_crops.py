@@ -96,13 +96,15 @@ def test_a_teacher_adds_the_people_that_labels_leave_out(tmp_path, detector):
     assert ious(taught.xyxy[1], people[1]) > 0.5
 
 
-def test_only_empty_pictures_are_mined(tmp_path):
+def test_only_boxes_that_the_labels_show_to_be_false_are_mined(tmp_path):
     def fake_network(views):
-        return [ViewOutput(np.array([[7.0, 7, 14, 35]], np.float32), np.array([0.6], np.float32), 0.0)]
+        boxes = np.array([[7, 7, 14, 42], [35, 7, 42, 21]], np.float32)
+        return [ViewOutput(boxes, np.array([0.6, 0.5], np.float32), 0.0)]
 
-    rows = mine(fake_network, [labelled(tmp_path / "a.png", [(0, 0, 20, 50)]), labelled(tmp_path / "b.png", [])])
-    assert set(rows[:, 0]) == {1}
-    assert rows[0].tolist() == pytest.approx([1, 10, 10, 20, 50, 0.7, 0.6])
+    labels = {"empty": [], "person at the box": [(10, 10, 20, 60)], "person elsewhere": [(300, 200, 320, 250)]}
+    rows = mine(fake_network, [labelled(tmp_path / f"{name}.png", boxes) for name, boxes in labels.items()])
+    tall, small = [10, 10, 20, 60, 0.7, 0.6], [50, 10, 60, 30, 0.7, 0.5]
+    assert rows[rows[:, 5] == 0.7] == pytest.approx(np.array([[0, *tall], [0, *small], [2, *tall]]))
 
 
 def test_the_store_keeps_to_its_budget(tmp_path):

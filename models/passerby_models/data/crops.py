@@ -24,8 +24,8 @@ Region = tuple[int, int, int, int]
 
 _UPRIGHT = 0.55
 """People narrower than this share of their height look like pedestrians, and are drawn more often."""
-_BACKGROUND_SHARE = 0.36
-_HARD_SHARE = 0.6
+_BACKGROUND_SHARE = 0.42
+_HARD_SHARE = 0.85
 """Of the background patches, where there are hard negatives."""
 _SQUAT, _SQUAT_HEIGHT = 0.7, 36
 """A box wider than this share and lower than this is a head or a torso, too small to tell from a blob."""
@@ -43,7 +43,7 @@ class Crops:
     ) -> None:
         """`hard` holds the rows of `mining.mine`."""
         self.hard = np.empty((0, 7)) if hard is None else hard
-        self.hard_shares = (self.hard[:, 6] ** 3).cumsum()
+        self.hard_shares = (self.hard[:, 6] ** 4).cumsum()
         self.pictures = pictures
         self.recipe = recipe
         self.store = PictureStore(pictures, cache_bytes)

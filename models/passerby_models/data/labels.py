@@ -6,6 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from passerby.vision.boxes import areas, intersections
+
+ALWAYS_LABELLED = 40
+"""Labellers leave out many people lower than this many pixels, so a box that low cannot be called false."""
+_LABELLED_OVERLAP = 0.4
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LabelledPicture:
@@ -22,6 +28,11 @@ class LabelledPicture:
     """(N,) the visible share of each box: 1 where unknown, infinite for Caltech's "unoccluded"."""
     span: tuple[int, int] | None = None
     """Offset and length in bytes, for a frame that lies inside a larger file."""
+
+    def lacks(self, xyxy: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Which boxes no label accounts for, by sharing much of its own or the box's area."""
+        smaller = np.minimum(areas(xyxy)[:, None], areas(self.xyxy))
+        return (intersections(xyxy, self.xyxy) <= _LABELLED_OVERLAP * smaller).all(1)
 
     def read(self) -> bytes:
         """The encoded picture."""

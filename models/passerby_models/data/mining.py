@@ -1,4 +1,4 @@
-"""Hard negatives: what an earlier model takes for people in the pictures that hold nobody."""
+"""Hard negatives: what an earlier model takes for people where the labels show nobody."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from passerby.vision.boxes import heights_of
 from passerby.vision.picture import resize
 from passerby.vision.plan import TALLEST, scaled
 from passerby.vision.search import RunViews, detect_uncalibrated
-from passerby_models.data.labels import LabelledPicture
+from passerby_models.data.labels import ALWAYS_LABELLED, LabelledPicture
 from passerby_models.data.store import PictureStore
 
 _SCALES = (0.7, 0.35, 0.18)
@@ -20,12 +21,14 @@ _MOST_PER_COPY = 3
 def mine(run_views: RunViews, pictures: Sequence[LabelledPicture]) -> NDArray[np.float64]:
     """(N, 7) rows: the picture's index, a box in its pixels, the scale at which it misled, and its score."""
     store, rows = PictureStore(pictures, 0), []
-    empty = [index for index, picture in enumerate(pictures) if not len(picture.xyxy)]
-    for index in tqdm(empty, desc="Mining hard negatives", leave=False, disable=None):
+    for index, picture in enumerate(tqdm(pictures, desc="Mining hard negatives", leave=False, disable=None)):
         pixels, size_wh = store.get(index, 1.0)
         for scale in _SCALES:
             found = detect_uncalibrated(run_views, resize(pixels, scaled(size_wh, scale)))
-            for box, score in zip(found.xyxy[:_MOST_PER_COPY], found.confidence, strict=False):
-                if score >= _LEAST_SCORE:
-                    rows.append([index, *box / scale, scale * min(1, TALLEST / (box[3] - box[1])), score])
+            xyxy = found.xyxy / scale
+            false = (found.confidence >= _LEAST_SCORE) & picture.lacks(xyxy)
+            if len(picture.xyxy):
+                false &= heights_of(xyxy) >= ALWAYS_LABELLED
+            for box, score in zip(xyxy[false][:_MOST_PER_COPY], found.confidence[false], strict=False):
+                rows.append([index, *box, min(scale, TALLEST / (box[3] - box[1])), score])
     return np.array(rows).reshape(-1, 7)

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from passerby.vision.boxes import areas, intersections
 from passerby.vision.detections import Detections
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.store import PictureStore
@@ -17,8 +16,6 @@ Detect = Callable[..., Detections]
 
 _SURE, _POSSIBLE = 0.85, 0.3
 """Calibrated confidences."""
-_LABELLED_OVERLAP = 0.4
-"""A box is accounted for when it shares this much of its own or a label's area with that label."""
 
 
 def find_unlabelled(detect: Detect, pictures: Sequence[LabelledPicture]) -> NDArray[np.float64]:
@@ -30,9 +27,8 @@ def find_unlabelled(detect: Detect, pictures: Sequence[LabelledPicture]) -> NDAr
     store, parts = PictureStore(pictures, 0), [np.empty((0, 6))]
     labelled = [index for index, picture in enumerate(pictures) if len(picture.xyxy)]
     for index in tqdm(labelled, desc="Finding unlabelled people", leave=False, disable=None):
-        found, known = detect(store.get(index, 1.0)[0], min_confidence=_POSSIBLE), pictures[index].xyxy
-        smaller = np.minimum(areas(found.xyxy)[:, None], areas(known))
-        missing = (intersections(found.xyxy, known) <= _LABELLED_OVERLAP * smaller).all(1)
+        found = detect(store.get(index, 1.0)[0], min_confidence=_POSSIBLE)
+        missing = pictures[index].lacks(found.xyxy)
         if (found.confidence[missing] >= _SURE).any():
             parts.append(np.column_stack([np.full(len(found), index), found.xyxy, found.confidence])[missing])
     return np.concatenate(parts)

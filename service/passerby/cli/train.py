@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=FORMATS, help="the label format (default: recognised from the path)")
     add("--val", metavar="LABELS", help="labels to validate and calibrate on")
     add("--val-images", metavar="DIR", help="their pictures (default: --images)")
-    add("--hard-negatives", metavar="MODEL", help="show more of what this bundle finds in the empty pictures")
+    add("--hard-negatives", metavar="MODEL", help="show more of what this bundle wrongly takes for people")
     add("--teacher", metavar="MODEL", help="add the people that this bundle finds and the labels leave out")
 
     add = parser.add_argument_group("model").add_argument
@@ -77,10 +77,10 @@ def run(args: argparse.Namespace) -> None:
     pictures, val = start.read_data(options)
     start.note_labels(state, pictures)
     miner, teacher = (name and Detector(name, backend="onnxruntime") for name in (args.hard_negatives, args.teacher))
+    if teacher:  # First, so that the people whom it finds are not mined as false.
+        start.add_unlabelled(state, teacher.detect, pictures)
     if miner:
         start.add_hard_negatives(state, partial(miner.model.backend.run, alone=False), pictures)
-    if teacher:
-        start.add_unlabelled(state, teacher.detect, pictures)
     with processes.join(args.device) as place:
         args.out.mkdir(parents=True, exist_ok=True)
         finished = Trainer(state, args.out, place).train(pictures, val, args.pause_after)
