@@ -107,7 +107,9 @@ def _best(g: Graph, scores: str, count: int) -> tuple[str, str, str]:
     """Up to `count` scores with their cells, but no more than some view of the batch needs, and the next best."""
     needed = g.Cast(g.ReduceMax(_count(g, scores), keepdims=1), to=TensorProto.INT64)
     values, indices = g.TopK(g.Pad(scores, [0, 1], "", [1]), g.Add(g.Clip(needed, 1, count), 1), axis=1, outputs=2)
-    return _part(g, values, 1, 0, -1), _part(g, indices, 1, 0, -1), g.Gather(values, -1, axis=1)
+    # On CUDA the padding can win a tie.
+    indices = g.Min(_part(g, indices, 1, 0, -1), g.Sub(g.Shape(scores, start=1), 1))
+    return _part(g, values, 1, 0, -1), indices, g.Gather(values, -1, axis=1)
 
 
 def _select(g: Graph, xyxy: str, scores: str, rows: str, iou: float, slots: int) -> tuple[str, str, str, str]:

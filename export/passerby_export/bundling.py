@@ -32,7 +32,11 @@ _COMPARED = 10
 
 
 def write_bundle(
-    checkpoint: Checkpoint, folder: Path, pictures: Sequence[LabelledPicture], int8: bool = True
+    checkpoint: Checkpoint,
+    folder: Path,
+    pictures: Sequence[LabelledPicture],
+    int8: bool = True,
+    labelled_from: float = 0,
 ) -> Bundle:
     """`pictures` set the INT8 ranges and the calibration, and should not have been trained on."""
     packed = weights.pack(checkpoint.network())
@@ -56,7 +60,7 @@ def write_bundle(
         else:
             files[GRAPHS["int8"]], served = graph, quantised
     log.info("Calibrating on %d pictures", len(pictures))
-    calibration = fit_calibration(served.run, pictures)
+    calibration = fit_calibration(served.run, pictures, labelled_from)
     return Bundle.write(folder, checkpoint.design.to_dict(), calibration, checkpoint.history, files)
 
 

@@ -16,7 +16,7 @@ from passerby.vision.calibration import Calibration, logit
 from passerby.vision.picture import resize
 from passerby.vision.plan import SMALLEST, scaled
 from passerby.vision.search import RunViews, detect_uncalibrated
-from passerby_models.data.labels import ALWAYS_LABELLED, LabelledPicture
+from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.store import PictureStore
 from passerby_models.evaluation.matching import Matcher
 from passerby_models.evaluation.protocols import PROTOCOLS
@@ -31,7 +31,8 @@ _LEAST_HEIGHT_ERROR = 0.01
 Floats = NDArray[np.float64]
 
 
-def fit_calibration(run_views: RunViews, pictures: Sequence[LabelledPicture]) -> Calibration:
+def fit_calibration(run_views: RunViews, pictures: Sequence[LabelledPicture], labelled_from: float = 0) -> Calibration:
+    """Boxes lower than `labelled_from` in the full-size picture are not judged; shrunk people stand in for them."""
     copies, found, zooms = zip(*_detect_copies(run_views, pictures), strict=True)
     working_heights = [heights_of(boxes) * zoom for boxes, zoom in zip(found, zooms, strict=True)]
     rules = PROTOCOLS["streets"]
@@ -44,10 +45,10 @@ def fit_calibration(run_views: RunViews, pictures: Sequence[LabelledPicture]) ->
         ]
     )
     matcher = Matcher(copies, found, rules.aspect)
-    kept = heights >= 0.8 * SMALLEST
+    kept = heights >= SMALLEST
     owners = matcher.owners(counted, kept)
     original_heights = np.concatenate([heights_of(boxes) / scale for boxes, scale in zip(found, cycle(SCALES))])
-    true, false = np.array(matcher.match(counted, kept)) & (original_heights >= _labelled_from(pictures))
+    true, false = np.array(matcher.match(counted, kept)) & (original_heights >= labelled_from)
 
     bands, scores = band_of(heights), logit(rows[:, 4])
     errors = np.zeros(len(rows))
@@ -73,12 +74,6 @@ def fit_calibration(run_views: RunViews, pictures: Sequence[LabelledPicture]) ->
         return calibration
     threshold = np.ceil(100 * np.quantile(alarms, 1 - FALSE_ALARM_SHARE, method="higher")) / 100
     return replace(calibration, min_confidence=max(_LEAST_THRESHOLD, float(threshold)))
-
-
-def _labelled_from(pictures: Sequence[LabelledPicture]) -> float:
-    """The height from which the labels are taken to be complete. It is lower where most people are small."""
-    people = np.concatenate([heights_of(picture.xyxy[~picture.ignore]) for picture in pictures])
-    return min(ALWAYS_LABELLED, 0.8 * float(np.quantile(people, 0.25))) if len(people) else 0
 
 
 def _detect_copies(

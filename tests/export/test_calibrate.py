@@ -51,10 +51,16 @@ def find_squares(views):
 
 
 @pytest.mark.parametrize(
-    ("labelled", "unlabelled", "low", "high"),
-    [([96], [24, 24], 0.9, 1), ([24, 24], [], 0.9, 1), ([24], [24], 0.4, 0.6), ([96], [96], 0.4, 0.6)],
-    ids=["small people left out", "only small people", "small false boxes", "large false boxes"],
+    ("labelled", "unlabelled", "labelled_from", "low", "high"),
+    [
+        ([96], [24, 24], 40, 0.9, 1),
+        ([96], [24, 24], 0, 0.25, 0.45),
+        ([96], [96], 40, 0.4, 0.6),
+        ([24, 24], [], 0, 0.9, 1),
+        ([18, 18], [18], 0, 0.55, 0.7),
+    ],
+    ids=["small people skipped", "small false boxes", "large false boxes", "only small people", "all too small"],
 )
-def test_far_confidence_is_judged_only_where_labels_are_complete(tmp_path, labelled, unlabelled, low, high):
-    calibration = fit_calibration(find_squares, squares(tmp_path, labelled, unlabelled))
+def test_far_confidence_follows_the_share_of_true_boxes(tmp_path, labelled, unlabelled, labelled_from, low, high):
+    calibration = fit_calibration(find_squares, squares(tmp_path, labelled, unlabelled), labelled_from)
     assert low < calibration.confidence(np.array([0.6]), np.array([0]))[0] < high

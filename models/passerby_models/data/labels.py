@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 
 from passerby.vision.boxes import areas, intersections
 
-ALWAYS_LABELLED = 40
-"""Labellers leave out many people lower than this many pixels, so a box that low cannot be called false."""
 _LABELLED_OVERLAP = 0.4
 
 
@@ -32,7 +30,7 @@ class LabelledPicture:
     def lacks(self, xyxy: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Which boxes no label accounts for, by sharing much of its own or the box's area."""
         smaller = np.minimum(areas(xyxy)[:, None], areas(self.xyxy))
-        return (intersections(xyxy, self.xyxy) <= _LABELLED_OVERLAP * smaller).all(1)
+        return np.all(intersections(xyxy, self.xyxy) <= _LABELLED_OVERLAP * smaller, axis=1)
 
     def read(self) -> bytes:
         """The encoded picture."""

@@ -10,12 +10,14 @@ from passerby.vision.boxes import heights_of
 from passerby.vision.picture import resize
 from passerby.vision.plan import TALLEST, scaled
 from passerby.vision.search import RunViews, detect_uncalibrated
-from passerby_models.data.labels import ALWAYS_LABELLED, LabelledPicture
+from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.store import PictureStore
 
 _SCALES = (0.7, 0.35, 0.18)
 _LEAST_SCORE = 0.2
 _MOST_PER_COPY = 3
+_ALWAYS_LABELLED = 40
+"""Labellers often skip people lower than this many pixels, so beside other people such a box may be true."""
 
 
 def mine(run_views: RunViews, pictures: Sequence[LabelledPicture]) -> NDArray[np.float64]:
@@ -28,7 +30,7 @@ def mine(run_views: RunViews, pictures: Sequence[LabelledPicture]) -> NDArray[np
             xyxy = found.xyxy / scale
             false = (found.confidence >= _LEAST_SCORE) & picture.lacks(xyxy)
             if len(picture.xyxy):
-                false &= heights_of(xyxy) >= ALWAYS_LABELLED
+                false &= heights_of(xyxy) >= _ALWAYS_LABELLED
             for box, score in zip(xyxy[false][:_MOST_PER_COPY], found.confidence[false], strict=False):
                 rows.append([index, *box, min(scale, TALLEST / (box[3] - box[1])), score])
     return np.array(rows).reshape(-1, 7)

@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from passerby.cli.arguments import needs_extra
+from passerby.cli.arguments import at_least, needs_extra
 from passerby.errors import InvalidOption
 
 
@@ -14,6 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="the bundle; its name is the model's name")
     add("--labels", type=Path, help="held-out labels to calibrate on (default: the run's)")
     add("--images", type=Path, metavar="DIR", help="where their pictures are, if not in the usual place")
+    add(
+        "--labelled-from",
+        type=at_least(float, 0),
+        default=0,
+        metavar="PIXELS",
+        help="the labels skip people lower than this (default: everyone is labelled)",
+    )
     add("--int8", action=argparse.BooleanOptionalAction, default=True, help="also write an INT8 graph")
     add("--force", action="store_true", help="replace a bundle that is already in --out")
     add("--tensorrt", action="store_true", help="build FP16 engines for this machine's GPU, into the engine cache")
@@ -64,5 +71,5 @@ def _write_bundle(args: argparse.Namespace) -> None:
     else:
         trained_on, held_out = read_data(Run(**checkpoint.run))
         pictures = held_out or trained_on
-    bundle = write_bundle(checkpoint, args.out, pictures, args.int8)
+    bundle = write_bundle(checkpoint, args.out, pictures, args.int8, args.labelled_from)
     print(f"Wrote {args.out} ({', '.join(bundle.precisions)}). To serve it: passerby serve --model {bundle.folder}")
