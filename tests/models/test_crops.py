@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from passerby.errors import DataError
+from passerby.vision.detections import Detections
 from passerby.vision.views import ViewOutput
 from passerby_models.data import appearance
 from passerby_models.data.crops import Crops
@@ -102,9 +103,26 @@ def test_only_boxes_that_the_labels_show_to_be_false_are_mined(tmp_path):
         return [ViewOutput(boxes, np.array([0.6, 0.5], np.float32), 0.0)]
 
     labels = {"empty": [], "person at the box": [(10, 10, 20, 60)], "person elsewhere": [(300, 200, 320, 250)]}
-    rows = mine(fake_network, [labelled(tmp_path / f"{name}.png", boxes) for name, boxes in labels.items()])
+    pictures = [labelled(tmp_path / f"{name}.png", boxes) for name, boxes in labels.items()]
+    rows = mine(fake_network, pictures, np.empty((0, 6)))
     tall, small = [10, 10, 20, 60, 0.7, 0.6], [50, 10, 60, 30, 0.7, 0.5]
     assert rows[rows[:, 5] == 0.7] == pytest.approx(np.array([[0, *tall], [0, *small], [2, *tall]]))
+    assert set(mine(fake_network, pictures)[:, 0]) == {0}, "no teacher has checked the labels"
+    assert 2 not in mine(fake_network, pictures, np.array([[2, 100, 100, 120, 150, 0.9]]))[:, 0]
+
+
+def test_doubtful_finds_count_only_in_a_folder_that_is_often_incomplete(tmp_path):
+    folders = {"careless": [0.9, 0.4, 0.4], "careful": [0.9, *[0.4] * 9]}
+    pictures, confidences = [], iter(np.concatenate(list(folders.values())))
+    for name, own in folders.items():
+        (tmp_path / name).mkdir()
+        pictures += [labelled(tmp_path / name / "a.png", [(0, 0, 20, 50)])] * len(own)
+
+    def detect(pixels, **options):
+        box, confidence = np.array([[100.0, 100, 120, 150]]), np.array([next(confidences)])
+        return Detections(box, confidence, np.ones(1, int), np.zeros((1, 3)), (400, 300), 20, False)
+
+    assert find_unlabelled(detect, pictures)[:, 0].tolist() == [0, 1, 2, 3]
 
 
 def test_the_store_keeps_to_its_budget(tmp_path):

@@ -20,11 +20,19 @@ _ALWAYS_LABELLED = 40
 """Labellers often skip people lower than this many pixels, so beside other people such a box may be true."""
 
 
-def mine(run_views: RunViews, pictures: Sequence[LabelledPicture]) -> NDArray[np.float64]:
-    """(N, 7) rows: the picture's index, a box in its pixels, the scale at which it misled, and its score."""
+def mine(
+    run_views: RunViews, pictures: Sequence[LabelledPicture], unlabelled: NDArray[np.float64] | None = None
+) -> NDArray[np.float64]:
+    """(N, 7) rows: the picture's index, a box in its pixels, the scale at which it misled, and its score.
+
+    A picture with people is mined only if a teacher has looked, and has no `unlabelled` row for it.
+    """
+    doubtful = np.array([len(picture.xyxy) > 0 and unlabelled is None for picture in pictures])
+    if unlabelled is not None:
+        doubtful[unlabelled[:, 0].astype(int)] = True
     store, rows = PictureStore(pictures, 0), []
-    for index, picture in enumerate(tqdm(pictures, desc="Mining hard negatives", leave=False, disable=None)):
-        pixels, size_wh = store.get(index, 1.0)
+    for index in tqdm(np.flatnonzero(~doubtful).tolist(), desc="Mining hard negatives", leave=False, disable=None):
+        picture, (pixels, size_wh) = pictures[index], store.get(index, 1.0)
         for scale in _SCALES:
             found = detect_uncalibrated(run_views, resize(pixels, scaled(size_wh, scale)))
             xyxy = found.xyxy / scale

@@ -1,5 +1,6 @@
 """People whom the labels leave out, found by an earlier model so that they are not learnt as background."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -14,24 +15,28 @@ from passerby_models.data.store import PictureStore
 Detect = Callable[..., Detections]
 """A `Detector`'s `detect`."""
 
-_SURE, _POSSIBLE = 0.85, 0.3
+_SURE, _POSSIBLE = 0.85, 0.15
 """Calibrated confidences."""
+_CARELESS_SHARE = 0.2
 
 
 def find_unlabelled(detect: Detect, pictures: Sequence[LabelledPicture]) -> NDArray[np.float64]:
     """(N, 6) rows: the picture's index, a box and its confidence.
 
-    Only a picture with labels and a sure find beside them is taken to be incomplete. Elsewhere most finds are
-    false, and must stay background.
+    A picture with labels is taken to be incomplete if it has a sure find beside them, or many in its folder do.
+    Elsewhere most finds are false, and must stay background.
     """
-    store, parts = PictureStore(pictures, 0), [np.empty((0, 6))]
+    store, finds, sure, folders = PictureStore(pictures, 0), {}, {}, defaultdict(list)
     labelled = [index for index, picture in enumerate(pictures) if len(picture.xyxy)]
     for index in tqdm(labelled, desc="Finding unlabelled people", leave=False, disable=None):
         found = detect(store.get(index, 1.0)[0], min_confidence=_POSSIBLE)
-        missing = pictures[index].lacks(found.xyxy)
-        if (found.confidence[missing] >= _SURE).any():
-            parts.append(np.column_stack([np.full(len(found), index), found.xyxy, found.confidence])[missing])
-    return np.concatenate(parts)
+        rows = np.column_stack([np.full(len(found), index), found.xyxy, found.confidence])
+        finds[index] = rows[pictures[index].lacks(found.xyxy)]
+        sure[index] = (finds[index][:, 5] >= _SURE).any()
+        folders[pictures[index].path.parent].append(sure[index])
+    careless = {folder for folder, own in folders.items() if np.mean(own) >= _CARELESS_SHARE}
+    incomplete = [rows for index, rows in finds.items() if sure[index] or pictures[index].path.parent in careless]
+    return np.concatenate([np.empty((0, 6)), *incomplete])
 
 
 def with_unlabelled(pictures: Sequence[LabelledPicture], rows: NDArray[np.float64]) -> list[LabelledPicture]:

@@ -18,7 +18,7 @@ from passerby_models.data.crops import Crops
 from passerby_models.data.labels import LabelledPicture
 from passerby_models.data.mining import mine
 from passerby_models.data.readers import read_labels, require_pictures
-from passerby_models.data.teaching import Detect, find_unlabelled, with_unlabelled
+from passerby_models.data.teaching import Detect, find_unlabelled
 from passerby_models.evaluation.miss_rate import evaluate
 from passerby_models.layers.backbone import Backbone
 from passerby_models.layers.network import Network
@@ -93,9 +93,8 @@ def note_labels(state: Checkpoint, pictures: list[LabelledPicture]) -> None:
 
 def add_hard_negatives(state: Checkpoint, run_views: RunViews, pictures: list[LabelledPicture]) -> None:
     data = state.tensors.setdefault("data", {})
-    if "unlabelled" in data:
-        pictures = with_unlabelled(pictures, data["unlabelled"].numpy())
-    data["hard_negatives"] = torch.from_numpy(mine(run_views, pictures))
+    unlabelled = data["unlabelled"].numpy() if "unlabelled" in data else None
+    data["hard_negatives"] = torch.from_numpy(mine(run_views, pictures, unlabelled))
 
 
 def add_unlabelled(state: Checkpoint, detect: Detect, pictures: list[LabelledPicture]) -> None:
