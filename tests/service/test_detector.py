@@ -48,21 +48,22 @@ def test_a_close_up_gets_no_second_box_round_the_head(detector, side):
 
 
 def test_people_from_20_px_to_the_full_frame(detector, shared_data):
-    """The same pedestrians, cut out with some ground round them and scaled to each height."""
+    """The same pedestrians, scaled to each height and placed at every phase of the network's grid."""
     folder = shared_data / "inria-test"
     labels = json.loads((folder / "labels.json").read_text())
     names = {image["id"]: image["file_name"] for image in labels["images"]}
-    people = [entry for entry in labels["annotations"] if not entry["ignore"] and entry["height"] > 200][::6]
+    people = [entry for entry in labels["annotations"] if not entry["ignore"] and entry["height"] > 200][::3]
     for height in (20, 28, 60, 140, 200, 320, 480):
         found = 0
-        for person in people:
+        for number, person in enumerate(people):
+            x, y = 304 + 7 * number % 32, 232 + 11 * number % 16
             image = Image.open(folder / "images" / names[person["image_id"]])
             scale = height / person["height"]
             left, top, width, _ = np.array(person["bbox"]) * scale
             frame = Image.new("RGB", (640, 480), (120, 120, 120))
-            top_left = (round(320 - width / 2 - left), round(240 - height / 2 - top))
+            top_left = (round(x - width / 2 - left), round(y - height / 2 - top))
             frame.paste(image.resize((round(image.width * scale), round(image.height * scale))), top_left)
-            wanted = (320 - width / 2, 240 - height / 2, 320 + width / 2, 240 + height / 2)
+            wanted = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
             found += (ious(detector.detect(frame, min_confidence=0.3).xyxy, wanted) > 0.5).any()
         assert found / len(people) >= (0.5 if height == 20 else 0.8), height
 
