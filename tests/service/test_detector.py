@@ -48,7 +48,7 @@ def test_a_close_up_gets_no_second_box_round_the_head(detector, side):
 
 
 def test_people_from_20_px_to_the_full_frame(detector, shared_data):
-    """The same pedestrians, scaled to each height and placed at every phase of the network's grid."""
+    """The same pedestrians, scaled to each height and placed at varied phases of the network's grid."""
     folder = shared_data / "inria-test"
     labels = json.loads((folder / "labels.json").read_text())
     names = {image["id"]: image["file_name"] for image in labels["images"]}

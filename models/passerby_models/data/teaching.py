@@ -26,17 +26,17 @@ def find_unlabelled(detect: Detect, pictures: Sequence[LabelledPicture]) -> NDAr
     A picture with labels is taken to be incomplete if it has a sure find beside them, or many in its folder do.
     Elsewhere most finds are false, and must stay background.
     """
-    store, finds, sure, folders = PictureStore(pictures, 0), {}, {}, defaultdict(list)
+    store, folders = PictureStore(pictures, 0), defaultdict(list)
     labelled = [index for index, picture in enumerate(pictures) if len(picture.xyxy)]
     for index in tqdm(labelled, desc="Finding unlabelled people", leave=False, disable=None):
         found = detect(store.get(index, 1.0)[0], min_confidence=_POSSIBLE)
         rows = np.column_stack([np.full(len(found), index), found.xyxy, found.confidence])
-        finds[index] = rows[pictures[index].lacks(found.xyxy)]
-        sure[index] = (finds[index][:, 5] >= _SURE).any()
-        folders[pictures[index].path.parent].append(sure[index])
-    careless = {folder for folder, own in folders.items() if np.mean(own) >= _CARELESS_SHARE}
-    incomplete = [rows for index, rows in finds.items() if sure[index] or pictures[index].path.parent in careless]
-    return np.concatenate([np.empty((0, 6)), *incomplete])
+        folders[pictures[index].path.parent].append(rows[pictures[index].lacks(found.xyxy)])
+    incomplete = [np.empty((0, 6))]
+    for finds in folders.values():
+        sure = [rows for rows in finds if (rows[:, 5] >= _SURE).any()]
+        incomplete += finds if len(sure) / len(finds) >= _CARELESS_SHARE else sure
+    return np.concatenate(incomplete)
 
 
 def with_unlabelled(pictures: Sequence[LabelledPicture], rows: NDArray[np.float64]) -> list[LabelledPicture]:
