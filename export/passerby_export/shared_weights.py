@@ -6,15 +6,15 @@ from the BatchNorm that was folded into them. Runtimes work that product out onc
 
 import copy
 import json
+import math
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
-from safetensors.numpy import load
 
 from passerby.runtime.bundle import WEIGHTS
-from passerby_export.graph import Graph
+from passerby_export.graph import Graph, drop_unused
 
 _LEAST_VALUES = 4096
 """Smaller tensors stay in the graph."""
@@ -22,6 +22,8 @@ _LEAST_VALUES = 4096
 
 def share_weights(graph: bytes, packed: bytes) -> bytes:
     """`packed` is the content of the bundle's weights file."""
+    from safetensors.numpy import load  # Serving needs only `inline_weights`.
+
     model, stored = onnx.load_from_string(graph), load(packed)
     start = 8 + int.from_bytes(packed[:8], "little")
     header = json.loads(packed[8:start])
@@ -39,6 +41,22 @@ def share_weights(graph: bytes, packed: bytes) -> bytes:
     nodes = g.nodes + copy.deepcopy(list(model.graph.node))
     del model.graph.node[:]
     model.graph.node.extend(nodes)
+    return model.SerializeToString()
+
+
+def inline_weights(graph: bytes, packed: bytes) -> bytes:
+    """The reverse of `share_weights`. ONNX's own loader refuses linked files, which is how uv installs them."""
+    model = onnx.load_from_string(graph)
+    makers = {name: node for node in model.graph.node for name in node.output}
+    readers = {name: node for node in model.graph.node for name in node.input}
+    for tensor in model.graph.initializer:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            offset = next(int(entry.value) for entry in tensor.external_data if entry.key == "offset")
+            stored = np.frombuffer(packed, np.float16, math.prod(tensor.dims), offset).reshape(tensor.dims)
+            product = readers[readers[tensor.name].output[0]]
+            factors = numpy_helper.to_array(makers[product.input[1]].attribute[0].t)
+            tensor.CopyFrom(numpy_helper.from_array(stored * factors, product.output.pop()))
+    drop_unused(model.graph)
     return model.SerializeToString()
 
 

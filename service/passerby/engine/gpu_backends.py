@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from passerby.errors import BackendError
 from passerby.runtime.backend import Backend, BackendOptions
-from passerby.runtime.bundle import GRAPHS, Bundle
+from passerby.runtime.bundle import GRAPHS, WEIGHTS, Bundle
 from passerby.runtime.cuda import driver
 
 
@@ -47,14 +47,11 @@ def open_onnxruntime(bundle: Bundle, options: BackendOptions) -> Backend:
 
 def whole_graph(bundle: Bundle) -> bytes:
     """The float32 graph with its weights inside it."""
-    import onnx
+    from passerby_export.shared_weights import inline_weights
 
     graph = bundle.read(GRAPHS["float32"])
-    if not bundle.external_data(graph):
-        return graph
-    model = onnx.load_from_string(graph)
-    onnx.load_external_data_for_model(model, str(bundle.folder))
-    return model.SerializeToString()
+    external = bundle.external_data(graph)
+    return inline_weights(graph, external[WEIGHTS]) if external else graph
 
 
 def _require(options: BackendOptions, default: str, extra: str = "", *modules: str) -> str:
