@@ -4,13 +4,16 @@ import asyncio
 import itertools
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
+import grpc
 import numpy as np
 import pytest
 from PIL import Image
 
 import passerby
+from passerby import wire
 from passerby.client.frames import serialize
 from passerby.client.ledger import Entry, Ledger
 from passerby.errors import InvalidOption, InvalidRequest, Unavailable, UnknownModel, UnsupportedFormat
@@ -161,6 +164,26 @@ def test_no_frame_is_lost_or_repeated_when_the_service_is_killed_and_restarted()
             after = list(results)
             assert client.detect(JPEG).size_wh == RGB.shape[1::-1]
     assert [result.frame_id for result in before + after if result.detections is not None] == list(range(100))
+
+
+def test_a_call_that_a_stopping_server_cancels_is_sent_again():
+    calls = []
+
+    def cancel_once(_, context):
+        calls.append(context)
+        if len(calls) == 1:
+            context.abort(grpc.StatusCode.CANCELLED, "stopping")
+        return pb.Result(detections=pb.Detections(width=7, height=5)).SerializeToString()
+
+    methods = {"Detect": grpc.unary_unary_rpc_method_handler(cancel_once)}
+    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(wire.SERVICE, methods)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        with passerby.Client(f"127.0.0.1:{port}") as client:
+            assert client.detect(JPEG).size_wh == (7, 5) and len(calls) == 2
+    finally:
+        server.stop(0)
 
 
 def test_with_no_service_it_gives_up_and_names_the_address():
