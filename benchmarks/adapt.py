@@ -2,11 +2,13 @@
 
 The folder holds NAME.mp4 and NAME.txt (frame, id, x, y, width, height, counted). The first seed runs the whole
 command. Later seeds reuse its model-labelled frames and repeat only the training. Finished runs in --work are kept.
+`miss_rate` counts everyone, hidden or not, and `mostly_visible` only those whom no one in front covers by over 35%.
 """
 
 import argparse
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
@@ -19,7 +21,9 @@ from passerby.cli.train import WORSE
 from passerby.runtime.bundle import RESULT
 from passerby.video.file import VideoFile
 from passerby.video.writer import VideoWriter
+from passerby.vision.boxes import areas, intersections
 from passerby_models.data.labels import LabelledPicture
+from passerby_models.evaluation.miss_rate import evaluate
 from passerby_models.evaluation.verdict import Score
 
 
@@ -29,6 +33,13 @@ def write_first_half(video: Path, half: int, path: Path) -> None:
         if frame.index < half:
             writer.add(frame.pixels(), frame.time)
     writer.close()
+
+
+def with_visibility(picture: LabelledPicture) -> LabelledPicture:
+    """The tracks state none, so each box is taken to be hidden by those whose feet are lower."""
+    xyxy = picture.xyxy
+    hidden = (intersections(xyxy, xyxy) * (xyxy[:, 3] > xyxy[:, 3:])).sum(1)
+    return replace(picture, visibility=(1 - hidden / areas(xyxy)).clip(min=0))
 
 
 def score(model: str, video: Path, truth: np.ndarray, half: int, step: int) -> dict[str, float]:
@@ -45,7 +56,11 @@ def score(model: str, video: Path, truth: np.ndarray, half: int, step: int) -> d
             detector.detect(frame.pixels())
             seconds.append(time.thread_time() - started)
     result = Score.of(pictures, detections, detector.model.bundle.calibration.min_confidence)
-    return vars(result) | {"miss_rate": round(result.miss_rate, 2), "ms": round(1000 * float(np.median(seconds)), 2)}
+    return vars(result) | {
+        "miss_rate": round(result.miss_rate, 2),
+        "mostly_visible": round(evaluate(list(map(with_visibility, pictures)), detections)["all"].miss_rate, 2),
+        "ms": round(1000 * float(np.median(seconds)), 2),
+    }
 
 
 def adapt(args: argparse.Namespace, first_half: Path, seed: int) -> Path | None:
