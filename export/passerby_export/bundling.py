@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -64,10 +65,9 @@ def write_bundle(
         else:
             files[GRAPHS["int8"]], served = graph, quantised
     log.info("Calibrating on %d pictures", len(pictures))
-    geometry, described = checkpoint.design.geometry, checkpoint.design.to_dict()
+    geometry, described = checkpoint.geometry, checkpoint.design.to_dict()
     calibration = fit_calibration(served.run, pictures, labelled_from, geometry, checkpoint.source_calibration)
-    if geometry.whole_picture:
-        described["geometry"] = {"whole_picture": True}
+    described["geometry"] = asdict(geometry)
     if (folder.parent / FILE_NAME).is_file():
         described["run_name"] = folder.parent.resolve().name
     return Bundle.write(folder, described, calibration, checkpoint.history, files)

@@ -6,7 +6,7 @@ from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass, replac
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from passerby.errors import InvalidOption
-from passerby.vision.geometry import Geometry
+from passerby.vision.geometry import Geometry, merge_iou_for
 from passerby_models.ccfnet import network as ccfnet
 from passerby_models.csp import network as csp
 from passerby_models.layers.backbone import Backbone
@@ -50,7 +50,11 @@ class Design:
     @property
     def geometry(self) -> Geometry:
         """The papers train on people of every height, and test on whole pictures."""
-        return Geometry(whole_picture=self.preset_name == "paper")
+        return Geometry(
+            merge_iou=merge_iou_for(self.preset.nms_iou),
+            whole_picture=self.preset_name == "paper",
+            brighten=self.preset.recipe.brighten,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {"detector": self.detector, "preset": self.preset_name, "fields": asdict(self.preset)}

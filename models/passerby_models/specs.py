@@ -47,6 +47,8 @@ class Recipe:
     """The share of mosaics that are darkened and lit by coloured lamps."""
     thermal: float = 0.0
     """The share of mosaics that are made to look like a thermal camera's."""
+    brighten: bool = False
+    """Dark crops are brightened, and so are dark pictures when the exported model is served."""
     occlusion: float = 0.0
     """The share of upright people who are partly covered, and keep their whole box."""
     hard: float = 0.85
@@ -111,6 +113,7 @@ LITE_RECIPE = Recipe(
     steep=0.1,
     night=0.1,
     thermal=0.07,
+    brighten=True,
     occlusion=0.12,
     hard=0.55,
 )

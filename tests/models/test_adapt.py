@@ -135,7 +135,7 @@ def test_a_live_camera_is_watched_for_a_set_time(tmp_path):
     assert len(samples) >= 2 and any(sample.neighbours for sample in samples)
 
 
-def test_a_source_that_cannot_teach_is_refused_and_leaves_nothing(tmp_path, capsys):
+def test_a_source_that_cannot_teach_is_refused_and_leaves_nothing(tmp_path, capsys, monkeypatch):
     def refused(source, *flags):
         assert adapt(source, tmp_path / "out", *flags) == 1 and not (tmp_path / "out").exists()
         return capsys.readouterr().err
@@ -145,5 +145,7 @@ def test_a_source_that_cannot_teach_is_refused_and_leaves_nothing(tmp_path, caps
     empty = write_frames(tmp_path / "empty.mp4", [scene((160, 128), [])[0]] * 10)
     assert "sure of nobody" in refused(empty)
     assert "only to a live camera" in refused(empty, "--watch", 1)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert "no usable GPU" in refused(empty, "--device", "cuda")
     message = refused(f"http://user:secret@127.0.0.1:{free_port()}/", "--watch", 0.01)
     assert "no frame arrived" in message and "secret" not in message

@@ -157,6 +157,16 @@ def test_night_crops_are_darker_and_thermal_ones_grey():
         assert (warm == warm[..., :1]).all() and warm.std() > 5
 
 
+def test_a_recipe_that_brightens_trains_on_brightened_crops(tmp_path):
+    (tmp_path / "a.png").write_bytes(encode(np.full((300, 400, 3), 30, np.uint8), "PNG"))
+    dark = LabelledPicture(0, tmp_path / "a.png", np.array([[50.0, 50, 80, 130]]), np.zeros(1, bool), np.ones(1))
+    means = {}
+    for brighten in (False, True):
+        crops = Crops([dark], replace(LITE_RECIPE, brighten=brighten), 0)
+        means[brighten] = np.array([crops.draw(np.random.default_rng(seed))[0].mean() for seed in range(40)])
+    assert (means[True] >= means[False]).all() and 10 < (means[True] > means[False] + 5).sum() < 40
+
+
 def test_occlusion_covers_part_of_one_person_and_nobody_else():
     rng, rows, covered = np.random.default_rng(0), np.array([[100.0, 40, 140, 140, 0], [150, 40, 250, 140, 0]]), []
     for _ in range(60):

@@ -11,6 +11,7 @@ from passerby.cli.train import WORSE
 from passerby.pipeline import Pipeline
 from passerby.runtime.bundle import Bundle
 from passerby_models.evaluation.verdict import Score, Verdict
+from passerby_models.training.checkpoint import Checkpoint
 from tests.datasets import write_coco
 
 QUICK = ["--steps", "2", "--set", "recipe.batch=2", "--set", "recipe.crop_wh=[96,128]"]
@@ -43,12 +44,13 @@ def test_fewer_mistakes_do_not_excuse_losing_people():
     assert misplaced_labels.is_worse and "of no use" in misplaced_labels.report(40, False)
 
 
-def test_a_result_keeps_its_sources_threshold_and_takes_its_runs_name(tmp_path, caplog):
+def test_a_result_keeps_its_sources_threshold_and_geometry_and_takes_its_runs_name(tmp_path, caplog):
     labels, run = write_coco(tmp_path / "data"), tmp_path / "door"
     with caplog.at_level(logging.INFO):
         assert main(["train", "--from", "ccfnet", "--labels", str(labels), "--out", str(run), *QUICK]) == 0
     assert "Training on 6 pictures (1 with nobody), 10 people" in caplog.text and "as before" in caplog.text
     assert Bundle.open(run / "bundle").calibration.min_confidence == Bundle.open("ccfnet").calibration.min_confidence
+    assert Bundle.open(run / "bundle").geometry == Bundle.open("ccfnet").geometry
 
     other = tmp_path / "yard"
     shutil.copytree(run, other, ignore=shutil.ignore_patterns("bundle"))
@@ -56,6 +58,18 @@ def test_a_result_keeps_its_sources_threshold_and_takes_its_runs_name(tmp_path, 
     with Pipeline([run / "bundle", other / "bundle"]) as pipeline:
         assert list(pipeline.models) == ["door", "yard"]
     assert Bundle.open((run / "bundle").rename(tmp_path / "renamed")).name == "renamed"
+
+
+def test_a_run_keeps_the_geometry_and_the_place_of_its_source(tmp_path, monkeypatch):
+    manifest = shutil.copytree(Bundle.open("acsp").folder, tmp_path / "own") / "model.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"geometry": {"brighten": True, "smallest": 16}}))
+    monkeypatch.chdir(tmp_path)
+    words = ["train", "--labels", str(write_coco(tmp_path / "data")), "--pause-after", "0.001", *QUICK, "--steps=9999"]
+    for more in ("--from own --out one", "--from own --out one --resume", "--from one --out two"):
+        assert main([*words, *more.split()]) == 0
+    one, two = (Checkpoint.load(tmp_path / name) for name in ("one", "two"))
+    assert one.geometry == two.geometry == Bundle.open("own").geometry and two.design.preset.recipe.brighten
+    assert one.run["source"] == str(tmp_path / "own")
 
 
 def test_a_worse_model_is_not_offered(tmp_path, capsys):

@@ -32,11 +32,12 @@ _CELL_WIDTH, _COLUMNS = 480, 6
 def label_frames(picked: Iterable[tuple[str, Sample]], detect: Detect, most: int, seconds: float) -> Splits:
     """Label up to `most` samples with the teacher's `detect`, for about as long as `seconds` allows."""
     names, labelled = [], []
-    started = time.monotonic()
     bar = tqdm(picked, desc="Labelling", unit="frame", leave=False, disable=None)
     for number, (split, sample) in enumerate(bar, 1):
         pixels, *neighbours = (open_picture(file).pixels() for file in (sample.file, *sample.neighbours))
         xyxy, ignore = label(detect, pixels, neighbours)
+        if number == 1:  # On a GPU, the first frame may have waited minutes for the teacher's engines.
+            started = time.monotonic()
         size_wh = (pixels.shape[1], pixels.shape[0])
         names.append(split)
         labelled.append(LabelledPicture(number, sample.file, xyxy, ignore, np.ones(len(xyxy)), stated_wh=size_wh))

@@ -33,7 +33,7 @@ PRESETS = {
             frozen=("conv1", "bn1", "layer1"),
             frozen_norms=True,
         ),
-        recipe=replace(LITE_RECIPE, rate=1.5e-3, backbone_rate=7e-5, backbone_muon=False),
+        recipe=replace(LITE_RECIPE, rate=1.5e-3, backbone_rate=7e-5, backbone_muon=False, brighten=False),
         width=192,
         levels=(2, 3, 4, 5),
         gsmap=True,

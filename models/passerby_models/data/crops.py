@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from passerby.errors import DataError
 from passerby.vision.geometry import LAST_PASS_HEIGHT
+from passerby.vision.levels import brighten
 from passerby.vision.picture import Pixels
 from passerby.vision.plan import PADDING_GREY
 from passerby_models.data import appearance
@@ -30,6 +31,8 @@ _SQUAT, _SQUAT_HEIGHT = 0.7, 36
 """A box wider than this share and lower than this is a head or a torso, too small to tell from a blob."""
 _LEAST_VISIBLE = 0.3
 _LEAST_PATCH = 24
+_BRIGHTENED_SHARE = 0.7
+"""The rest stand for the dark corners of bright pictures, which are served as they are."""
 
 
 class Crops:
@@ -100,7 +103,10 @@ class Crops:
             canvas = appearance.night(canvas, rng)
         elif camera < self.recipe.night + self.recipe.thermal:
             canvas = appearance.thermal(canvas, rng)
-        return appearance.degrade(canvas, rng), rows
+        canvas = appearance.degrade(canvas, rng)
+        if self.recipe.brighten and rng.random() < _BRIGHTENED_SHARE:
+            canvas = brighten(canvas)
+        return canvas, rows
 
     def _choose(self, room: int, rng: np.random.Generator) -> tuple[int, float, NDArray[np.float64] | None]:
         """A picture, its scale and the person to show, for a patch `room` pixels high."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from passerby.vision.boxes import heights_of
-from passerby.vision.geometry import TALLEST
+from passerby.vision.geometry import DEFAULT_GEOMETRY, TALLEST, Geometry
 from passerby.vision.picture import resize
 from passerby.vision.plan import scaled
 from passerby.vision.planned import detect_uncalibrated
@@ -23,7 +23,10 @@ _ALWAYS_LABELLED = 40
 
 
 def mine(
-    run_views: RunViews, pictures: Sequence[LabelledPicture], unlabelled: NDArray[np.float64] | None = None
+    run_views: RunViews,
+    pictures: Sequence[LabelledPicture],
+    unlabelled: NDArray[np.float64] | None = None,
+    geometry: Geometry = DEFAULT_GEOMETRY,
 ) -> NDArray[np.float64]:
     """(N, 7) rows: the picture's index, a box in its pixels, the scale at which it misled, and its score.
 
@@ -36,7 +39,7 @@ def mine(
     for index in tqdm(np.flatnonzero(~doubtful).tolist(), desc="Mining hard negatives", leave=False, disable=None):
         picture, (pixels, size_wh) = pictures[index], store.get(index, 1.0)
         for scale in _SCALES:
-            found = detect_uncalibrated(run_views, resize(pixels, scaled(size_wh, scale)))
+            found = detect_uncalibrated(run_views, resize(pixels, scaled(size_wh, scale)), geometry)
             xyxy = found.xyxy / scale
             false = (found.confidence >= _LEAST_SCORE) & picture.lacks(xyxy)
             if len(picture.xyxy):

@@ -12,6 +12,7 @@ from torch import Tensor
 from passerby.errors import DataError
 from passerby.files import write_atomically
 from passerby.vision.calibration import Calibration
+from passerby.vision.geometry import Geometry
 from passerby_models.layers.network import Network
 from passerby_models.presets import Design
 
@@ -36,6 +37,12 @@ class Checkpoint:
         """That of the bundle which this run fine-tunes, directly or through other runs."""
         stored = self.history[-1].get("source_calibration") if self.history else None
         return Calibration(**stored) if stored else None
+
+    @property
+    def geometry(self) -> Geometry:
+        """How the model is to be served. A fine-tuned one keeps its source's, but for what `--set` can change."""
+        own, stored = self.design.geometry, self.history[-1].get("source_geometry") if self.history else None
+        return Geometry(**stored | {"brighten": own.brighten, "merge_iou": own.merge_iou}) if stored else own
 
     def save(self, path: Path) -> None:
         header = {

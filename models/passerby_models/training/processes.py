@@ -35,10 +35,13 @@ class Processes:
         return shared.tolist()
 
 
+def require_device(name: str) -> None:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InvalidOption("--device cuda was asked for, and PyTorch finds no usable GPU")
+
+
 @contextmanager
 def join(device_name: str) -> Iterator[Processes]:
-    if device_name == "cuda" and not torch.cuda.is_available():
-        raise InvalidOption("--device cuda was asked for, and PyTorch finds no usable GPU")
     device = torch.device("cpu")
     if device_name != "cpu" and torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))

@@ -13,7 +13,7 @@ import torch
 from passerby.errors import InvalidOption
 from passerby.runtime.bundle import MANIFEST, SHIPPED, Bundle
 from passerby.vision.boxes import heights_of
-from passerby.vision.geometry import SMALLEST, TALLEST
+from passerby.vision.geometry import SMALLEST, TALLEST, Geometry
 from passerby.vision.views import RunViews
 from passerby_models import weights
 from passerby_models.data.crops import Crops
@@ -74,16 +74,14 @@ def from_trained(source: str, changes: list[str], run: Run) -> Checkpoint:
         crop_wh=min(design.preset.recipe.crop_wh, recipe.crop_wh, key=math.prod),
         warmup_steps=50,
         decay=True,
+        brighten=Bundle.describe(source).geometry.brighten if is_bundle(source) else design.geometry.brighten,
     )
     design = replace(design, preset=replace(design.preset, recipe=gentler)).changed(changes)
     network = design.build()
     _copy(donor, network, source)
     state = _first(design, network, run, history)
     state.tensors["source"] = network.state_dict()
-    if is_bundle(source):
-        state.history[-1]["source_calibration"] = asdict(Bundle.describe(source).calibration)
-    elif history and "source_calibration" in history[-1]:
-        state.history[-1]["source_calibration"] = history[-1]["source_calibration"]
+    state.history[-1] |= _inherited(source, history)
     return state
 
 
@@ -100,11 +98,13 @@ def note_labels(state: Checkpoint, pictures: list[LabelledPicture]) -> None:
     stage |= now
 
 
-def add_hard_negatives(state: Checkpoint, run_views: RunViews, pictures: list[LabelledPicture], complete: bool) -> None:
+def add_hard_negatives(
+    state: Checkpoint, run_views: RunViews, geometry: Geometry, pictures: list[LabelledPicture], complete: bool
+) -> None:
     """`complete` vouches that the labels leave nobody out."""
     data = state.tensors.setdefault("data", {})
     unlabelled = data["unlabelled"].numpy() if "unlabelled" in data else np.empty((0, 6)) if complete else None
-    data["hard_negatives"] = torch.from_numpy(mine(run_views, pictures, unlabelled))
+    data["hard_negatives"] = torch.from_numpy(mine(run_views, pictures, unlabelled, geometry))
 
 
 def add_own_false_boxes(state: Checkpoint, detect: Detect, pictures: list[LabelledPicture]) -> None:
@@ -142,6 +142,14 @@ def _trained(source: str) -> tuple[Design, Network, list[dict]]:
         return Design.from_dict(bundle.design), weights.from_bundle(bundle), bundle.training
     checkpoint = Checkpoint.load(Path(source))
     return checkpoint.design, checkpoint.network(), checkpoint.history
+
+
+def _inherited(source: str, history: list[dict]) -> dict[str, dict]:
+    """What a fine-tuned model keeps of the bundle that it comes from, directly or through other runs."""
+    if is_bundle(source):
+        bundle = Bundle.describe(source)
+        return {"source_calibration": asdict(bundle.calibration), "source_geometry": asdict(bundle.geometry)}
+    return {name: value for stage in history[-1:] for name, value in stage.items() if name.startswith("source_")}
 
 
 def _pruned(backbone: Backbone, design: Design, run: Run) -> Backbone:

@@ -27,6 +27,7 @@ from passerby_models.evaluation.running import detect_all
 from passerby_models.training import precision
 from passerby_models.training.batches import Batches
 from passerby_models.training.checkpoint import FILE_NAME, Checkpoint
+from passerby_models.training.memory import keep_freed_memory
 from passerby_models.training.optimizer import MovingAverage, Optimizer
 from passerby_models.training.processes import Processes
 from passerby_models.training.run import Run
@@ -53,6 +54,7 @@ class Trainer:
         self.optimizer.load(state.tensors["optimizer"])
         if processes.device.type == "cpu":
             precision.keep_slow_layers_in_float(self.network)
+            keep_freed_memory()
 
     @property
     def progress(self) -> float:
@@ -84,7 +86,8 @@ class Trainer:
                         self.save()
                     raise
                 values = self._learn(step, batch)
-                if state.step % _LOG_EVERY == 0:  # The one wait for a GPU, which the clock must include.
+                due = any((state.step + 1) % every == 0 for every in (self.run.save_every, self.run.val_every))
+                if due or state.step % _LOG_EVERY == 0:  # The only waits for a GPU, which the clock must include.
                     self._require_finite()
                 spent, interrupted = self.processes.greatest(time.monotonic() - started, len(signals))
                 state.step += 1
@@ -173,7 +176,7 @@ class Trainer:
 
     def _validate(self, val: Sequence[LabelledPicture], curves: SummaryWriter) -> None:
         network = self.state.network().to(self.processes.device)
-        detect = partial(detect_uncalibrated, network.run_views, geometry=self.state.design.geometry)
+        detect = partial(detect_uncalibrated, network.run_views, geometry=self.state.geometry)
         known = {name: curve.miss_rate for name, curve in evaluate(val, detect_all(detect, val)).items()}
         for name, rate in known.items():
             curves.add_scalar(f"miss_rate/{name}", rate, self.state.step)

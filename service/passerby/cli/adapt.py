@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from passerby.cli import train
-from passerby.cli.arguments import at_least, needs_extra
+from passerby.cli.arguments import at_least
 from passerby.detector import Detector
 from passerby.errors import InvalidOption, PasserbyError
 from passerby.runtime.bundle import CPU_DEFAULT, GPU_DEFAULT, RESULT
@@ -49,14 +49,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with needs_extra("train"):
-        from passerby_models.training.folder import reserved
-        from passerby_models.training.trainer import Trainer  # noqa: F401
-
     if args.frames > _MOST_FRAMES:
         raise InvalidOption(f"--frames must be at most {_MOST_FRAMES}")
-    moments = _open(args)
-    with reserved(args.out):
+    with train.reserve(args.out, args.device):
+        moments = _open(args)
         if any(args.out.glob("[!.]*")):
             raise InvalidOption(f"{args.out} is not empty; choose another --out")
         _label(args, moments)

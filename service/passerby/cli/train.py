@@ -3,8 +3,10 @@
 import argparse
 import logging
 import shlex
+from contextlib import AbstractContextManager
 from dataclasses import fields
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -26,6 +28,8 @@ WORSE = 3
 """The exit status when fine-tuning gave a model that should not be served."""
 _FINE_TUNING = {"minutes": 10.0, "hold_out": 0.2}
 _PATHS = ("labels", "images", "val", "val_images")
+_MODELS = ("source", "distil")
+"""Each is a shipped model's name, or a path."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,12 +82,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with needs_extra("train"):
-        from passerby_models.training.folder import reserved
-        from passerby_models.training.trainer import Trainer  # noqa: F401
-
-    with reserved(args.out):
+    with reserve(args.out, args.device):
         return train(args)
+
+
+def reserve(folder: Path, device: str) -> AbstractContextManager[None]:
+    """Hold a run's folder. A missing package or GPU is reported first, before any time is spent."""
+    with needs_extra("train"):
+        import_module("passerby_models.training.trainer")
+        from passerby_models.training.folder import reserved
+        from passerby_models.training.processes import require_device
+
+    require_device(device)
+    return reserved(folder)
 
 
 def train(args: argparse.Namespace) -> int:
@@ -96,10 +107,13 @@ def train(args: argparse.Namespace) -> int:
 
     given = {field.name: value for field in fields(Run) if (value := getattr(args, field.name, None)) is not None}
     given |= {name: str(Path(given[name]).absolute()) for name in _PATHS if name in given}
-    if args.distil and args.distil not in SHIPPED:
-        given["distil"] = str(Path(args.distil).absolute())
+    given |= {
+        name: str(Path(given[name]).absolute()) for name in _MODELS if name in given and given[name] not in SHIPPED
+    }
     state = _resumed(args, given) if args.resume else _started(args, given)
     options = Run(**state.run)
+    if options.distil:
+        start.load_teacher(options.distil, state.design)  # To refuse a wrong one before the mining.
     if options.source:
         require_no_foreign_files(args.out / RESULT)
         if own_files(args.out / RESULT) and not args.resume:
@@ -114,7 +128,7 @@ def train(args: argparse.Namespace) -> int:
         start.add_unlabelled(state, teacher.detect, pictures)
     if miner:
         run_views = partial(miner.model.loaded_backend.run, alone=False)
-        start.add_hard_negatives(state, run_views, pictures, args.complete_labels)
+        start.add_hard_negatives(state, run_views, miner.model.bundle.geometry, pictures, args.complete_labels)
     elif args.complete_labels and options.source and start.is_bundle(options.source):
         start.add_own_false_boxes(state, Detector(options.source, backend="onnxruntime").detect, pictures)
     with processes.join(args.device) as place:
@@ -139,6 +153,8 @@ def _resumed(args: argparse.Namespace, given: dict[str, Any]) -> "Checkpoint":
     same = args.detector in (None, stored.detector) and args.preset in (None, stored.preset_name)
     if not same or stored.changed(args.set) != stored:
         raise InvalidOption(f"{args.out} trains {stored.detector} {stored.preset_name}; --resume cannot change that")
+    if "source" in given and not state.run.get("source"):
+        raise InvalidOption(f"{args.out} does not fine-tune a model; --resume cannot change that")
     if "steps" in given or "minutes" in given:
         given = {"steps": None, "minutes": None, **given}
     state.run |= given
@@ -162,8 +178,6 @@ def _started(args: argparse.Namespace, given: dict[str, Any]) -> "Checkpoint":
         return start.from_scratch(design, Run(**given))
     if args.detector or args.preset or args.start_from:
         raise InvalidOption("--from takes its detector, preset and backbone from the model that it names")
-    if args.source not in SHIPPED:
-        given["source"] = str(Path(args.source).absolute())
     defaults: dict[str, Any] = _FINE_TUNING | ({"minutes": None} if args.steps else {})
     return start.from_trained(args.source, args.set, Run(**defaults | given))
 

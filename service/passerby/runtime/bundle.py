@@ -11,7 +11,7 @@ from typing import Any
 from passerby.errors import BundleError, InvalidOption
 from passerby.files import write_together
 from passerby.vision.calibration import Calibration
-from passerby.vision.geometry import DEFAULT_GEOMETRY, Geometry
+from passerby.vision.geometry import DEFAULT_GEOMETRY, Geometry, merge_iou_for
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +73,7 @@ class Bundle:
                 )
             design = {key: stored[key] for key in ("detector", "preset", "fields")}
             calibration = Calibration(**stored["calibration"])
-            # The merge must not suppress a pair of boxes that the graph's own NMS has kept.
-            merge_iou = max(DEFAULT_GEOMETRY.merge_iou, stored["fields"]["nms_iou"])
+            merge_iou = merge_iou_for(stored["fields"]["nms_iou"])
             geometry = Geometry(**{"merge_iou": merge_iou, **stored.get("geometry", {})})
             batch_pixels = int(stored.get("max_batch_pixels", MAX_BATCH_PIXELS))
             hashes = dict(stored["files"])

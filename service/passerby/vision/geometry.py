@@ -46,3 +46,8 @@ class Geometry:
 
 
 DEFAULT_GEOMETRY = Geometry()
+
+
+def merge_iou_for(nms_iou: float) -> float:
+    """The merge must not suppress a pair of boxes that the graph's own NMS has kept."""
+    return max(DEFAULT_GEOMETRY.merge_iou, nms_iou)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,3 +20,8 @@ def brightening(pixels: Any) -> NDArray[np.uint8] | None:
     if mean >= _MEANS[-1]:
         return None
     return (255 * np.linspace(0, 1, 256) ** np.interp(mean, _MEANS, _GAMMAS)).round().astype(np.uint8)
+
+
+def brighten(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    levels = brightening(pixels)
+    return pixels if levels is None else np.asarray(cv2.LUT(pixels, levels))

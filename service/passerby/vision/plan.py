@@ -10,12 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
 
-import cv2
-import numpy as np
-
 from passerby.errors import LimitExceeded
 from passerby.vision.geometry import DEFAULT_GEOMETRY, SMALLEST, Geometry
-from passerby.vision.levels import brightening
+from passerby.vision.levels import brighten
 from passerby.vision.picture import Picture, Pixels, resize
 
 UNBOUNDED = 1e9
@@ -80,8 +77,8 @@ class Plan:
     def render(self, picture: Picture) -> list[Pixels]:
         """Each view's window, unpadded."""
         pixels = resize(picture.pixels(self.scale), self.views[0].pass_wh)
-        if self.geometry.brighten and (levels := brightening(pixels)) is not None:
-            pixels = np.asarray(cv2.LUT(pixels, levels))
+        if self.geometry.brighten:
+            pixels = brighten(pixels)
         windows = []
         for view in self.views:
             pixels = resize(pixels, view.pass_wh)
