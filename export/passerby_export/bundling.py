@@ -12,6 +12,7 @@ from passerby.errors import BackendError
 from passerby.runtime import selfcheck
 from passerby.runtime.bundle import GRAPHS, WEIGHTS, Bundle
 from passerby.runtime.onnx_cpu import OnnxCpu
+from passerby.vision.geometry import Geometry
 from passerby.vision.picture import Pixels
 from passerby.vision.views import ViewOutput
 from passerby_export.assembly import Tail
@@ -67,7 +68,8 @@ def write_bundle(
     log.info("Calibrating on %d pictures", len(pictures))
     geometry, described = checkpoint.geometry, checkpoint.design.to_dict()
     calibration = fit_calibration(served.run, pictures, labelled_from, geometry, checkpoint.source_calibration)
-    described["geometry"] = asdict(geometry)
+    usual = asdict(Geometry(merge_iou=geometry.merge_iou))  # That one follows from the preset.
+    described["geometry"] = {name: value for name, value in asdict(geometry).items() if value != usual[name]}
     if (folder.parent / FILE_NAME).is_file():
         described["run_name"] = folder.parent.resolve().name
     return Bundle.write(folder, described, calibration, checkpoint.history, files)

@@ -11,13 +11,15 @@ import math
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from passerby.runtime.bundle import WEIGHTS
 from passerby_export.graph import Graph, drop_unused
 
 _LEAST_VALUES = 4096
 """Smaller tensors stay in the graph."""
+_STORED = "_stored"
+"""Ends the name of a tensor that has yet to be multiplied by its factors."""
 
 
 def share_weights(graph: bytes, packed: bytes) -> bytes:
@@ -35,7 +37,7 @@ def share_weights(graph: bytes, packed: bytes) -> bytes:
                 continue
             if (factors := _factors(source, folded)) is not None:
                 original, (first, end) = tensor.name, header[name]["data_offsets"]
-                tensor.CopyFrom(_external(f"{original}_stored", source.shape, start + first, end - first))
+                tensor.CopyFrom(_external(original + _STORED, source.shape, start + first, end - first))
                 g.rename({g.Mul(g.Cast(tensor.name, to=onnx.TensorProto.FLOAT), factors): original})
                 break
     nodes = g.nodes + copy.deepcopy(list(model.graph.node))
@@ -50,12 +52,17 @@ def inline_weights(graph: bytes, packed: bytes) -> bytes:
     makers = {name: node for node in model.graph.node for name in node.output}
     readers = {name: node for node in model.graph.node for name in node.input}
     for tensor in model.graph.initializer:
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            offset = next(int(entry.value) for entry in tensor.external_data if entry.key == "offset")
-            stored = np.frombuffer(packed, np.float16, math.prod(tensor.dims), offset).reshape(tensor.dims)
-            product = readers[readers[tensor.name].output[0]]
-            factors = numpy_helper.to_array(makers[product.input[1]].attribute[0].t)
-            tensor.CopyFrom(numpy_helper.from_array(stored * factors, product.output.pop()))
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        kind, offset = helper.tensor_dtype_to_np_dtype(tensor.data_type), int(place.get("offset", 0))
+        values = np.frombuffer(packed, kind, math.prod(tensor.dims), offset).reshape(tensor.dims)
+        name = tensor.name
+        if name.endswith(_STORED):  # Multiplied out here, so that TensorRT gets plain convolution weights.
+            product = readers[readers[name].output[0]]
+            values = values * numpy_helper.to_array(makers[product.input[1]].attribute[0].t)
+            name = product.output.pop()
+        tensor.CopyFrom(numpy_helper.from_array(values, name))
     drop_unused(model.graph)
     return model.SerializeToString()
 

@@ -54,9 +54,9 @@ def test_one_box_for_one_person(detector, height):
 
 
 @pytest.mark.parametrize("side", [240, 320, 400, 512])
-def test_a_close_up_gets_no_second_box_round_the_head(detector, side):
+def test_a_close_up_gets_exactly_one_box(detector, side):
     found = detector.detect(Image.fromarray(astronaut()).resize((side, side)))
-    assert (ious(found.xyxy * 512 / side, (20, 15, 365, 512)) > 0.1).sum() == 1
+    assert len(found) == 1 and ious(found.xyxy[0] * 512 / side, (20, 15, 365, 512)) > 0.5
 
 
 def test_people_from_20_px_to_the_full_frame(detector, shared_data):
@@ -77,7 +77,7 @@ def test_people_from_20_px_to_the_full_frame(detector, shared_data):
             frame.paste(image.resize((round(image.width * scale), round(image.height * scale))), top_left)
             wanted = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
             found += (ious(detector.detect(frame, min_confidence=0.3).xyxy, wanted) > 0.5).any()
-        assert found / len(people) >= (0.5 if height == 20 else 0.8), height
+        assert found / len(people) >= (0.55 if height == 20 else 0.8), height
 
 
 def test_tiles_find_people_on_their_seams(detector):
